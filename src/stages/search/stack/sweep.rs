@@ -5,14 +5,17 @@ use rayon::prelude::*;
 
 use super::frame_store::*;
 
-/// Along one axis, where the second quarter's sum is read, and where the first one's is for the velocities of a block
-/// that share that; both from `BLOCK_RADIUS` early. The later quarters are shifted the other way.
-const SHIFTS: [(usize, &[usize]); 3] = [(3, &[4]), (2, &[3, 2, 1]), (1, &[0])];
 /// Neighbouring velocity blocks read much the same pixels, so this many sum a row while it is in the cache.
 const BLOCKS_PER_GROUP: usize = 4;
+/// The sums that fill a SIMD vector.
+const LANES: usize = 16;
+const PATCH_ROWS: usize = 4;
 
 type TileSums = [[i16; MARGIN_WIDTH]; MARGIN_HEIGHT];
-type RowSums = [i16; STACK_TILE_WIDTH];
+type PatchRows = [[i16; MARGIN_WIDTH]; PATCH_ROWS + 2 * BLOCK_RADIUS];
+type LaneSums = [i16; LANES];
+/// For each row of a patch, the highest sums of the outer quarters that go with each shift down of the inner ones.
+type OuterSums = [[LaneSums; 3]; PATCH_ROWS];
 type CellMaxima = [[BestVelocitySum; STACK_TILE_WIDTH / STACK_CELL]; STACK_TILE_HEIGHT / STACK_CELL];
 
 /// Each quarter of the window is summed along a block's central velocity, every frame at its true time. The block's
@@ -100,36 +103,77 @@ fn add_rows(psi: &[i8], starts: &[usize], row: &mut [i16; MARGIN_WIDTH]) {
     row[STACK_TILE_WIDTH..].copy_from_slice(&margin);
 }
 
-/// For each column, the highest sum of any of a block's velocities in one cell's rows.
+/// For each column, the highest sum of any of a block's velocities in the rows of the cell that starts at `top`.
+///
+/// Along each axis the outer quarters have the shifts 0 to 4, and the inner ones 1, 2, 2, 2 and 3 with them. The
+/// shifts are written out, so that the offsets are constants and the sums stay in registers.
 #[inline(always)]
-fn highest_sums(quarters: &[TileSums; QUARTERS], top: usize) -> RowSums {
-    let mut highest = [i16::MIN; STACK_TILE_WIDTH];
-    for y in top..top + STACK_CELL {
-        for (inner_down, outer_downs) in SHIFTS {
-            // `SHIFTS` across the row, written out so that its offsets are constants and the sums stay in registers.
-            let mut outer = [[i16::MIN; STACK_TILE_WIDTH]; 3];
-            for &down in outer_downs {
-                for (inner, across) in [(0, 4), (1, 3), (1, 2), (1, 1), (2, 0)] {
-                    raise(&mut outer[inner], pair_sums(quarters, y, 0, [across, down]));
-                }
+fn highest_sums(quarters: &[TileSums; QUARTERS], top: usize) -> [i16; STACK_TILE_WIDTH] {
+    let mut columns = [i16::MIN; STACK_TILE_WIDTH];
+    for (left, column) in (0..).step_by(LANES).zip(columns.as_chunks_mut().0) {
+        let mut highest = *column;
+        for top in (top..top + STACK_CELL).step_by(PATCH_ROWS) {
+            let patch = SumPatch { rows: quarters.each_ref().map(|sums| rows_from(sums, top)), left };
+            let mut middle = patch.outer_sums(1);
+            for other in [patch.outer_sums(2), patch.outer_sums(3)] {
+                raise(middle.as_flattened_mut().as_flattened_mut(), other.as_flattened().as_flattened());
             }
-            for (mut sums, (across, _)) in outer.into_iter().zip(SHIFTS) {
-                add(&mut sums, &pair_sums(quarters, y, 1, [across, inner_down]));
-                raise(&mut highest, sums);
+            patch.add_inner_and_raise(2, middle, &mut highest);
+            patch.add_inner_and_raise(1, patch.outer_sums(0), &mut highest);
+            patch.add_inner_and_raise(3, patch.outer_sums(4), &mut highest);
+        }
+        *column = highest;
+    }
+    columns
+}
+
+#[inline(always)]
+fn rows_from(sums: &TileSums, top: usize) -> &PatchRows {
+    sums[top..].first_chunk().expect("a tile has a margin below it")
+}
+
+/// What `PATCH_ROWS` rows of `LANES` pixels need of the quarters' sums. Those rows read much the same values, and
+/// reading takes longer than adding.
+struct SumPatch<'a> {
+    rows: [&'a PatchRows; QUARTERS],
+    left: usize,
+}
+
+impl SumPatch<'_> {
+    /// The highest sums of the outer quarters under this shift across.
+    #[inline(always)]
+    fn outer_sums(&self, across: usize) -> OuterSums {
+        let mut sums: OuterSums = bytemuck::Zeroable::zeroed();
+        for (y, sums) in sums.iter_mut().enumerate() {
+            let mut middle = self.pair_sums(0, y, [across, 1]);
+            raise(&mut middle, &self.pair_sums(0, y, [across, 2]));
+            raise(&mut middle, &self.pair_sums(0, y, [across, 3]));
+            *sums = [self.pair_sums(0, y, [across, 0]), middle, self.pair_sums(0, y, [across, 4])];
+        }
+        sums
+    }
+
+    /// Adds the inner quarters under this shift across, and raises `highest` to the totals.
+    #[inline(always)]
+    fn add_inner_and_raise(&self, across: usize, outer: OuterSums, highest: &mut LaneSums) {
+        for (y, outer) in outer.iter().enumerate() {
+            for (down, outer) in (1..4).zip(outer) {
+                let mut sums = self.pair_sums(1, y, [across, down]);
+                add(&mut sums, outer);
+                raise(highest, &sums);
             }
         }
     }
-    highest
-}
 
-/// Row `y` of an `early` quarter under this shift, plus that of its counterpart under the opposite one.
-#[inline(always)]
-fn pair_sums(quarters: &[TileSums; QUARTERS], y: usize, early: usize, [across, down]: [usize; 2]) -> RowSums {
-    let late = &quarters[QUARTERS - 1 - early][y + 2 * BLOCK_RADIUS - down][2 * BLOCK_RADIUS - across..];
-    let mut sums = [0; STACK_TILE_WIDTH];
-    add(&mut sums, &quarters[early][y + down][across..]);
-    add(&mut sums, late);
-    sums
+    /// Row `y` of an `early` quarter under this shift, plus that of its counterpart under the opposite one.
+    #[inline(always)]
+    fn pair_sums(&self, early: usize, y: usize, [across, down]: [usize; 2]) -> LaneSums {
+        let late = &self.rows[QUARTERS - 1 - early][y + 2 * BLOCK_RADIUS - down];
+        let mut sums = [0; LANES];
+        add(&mut sums, &self.rows[early][y + down][self.left + across..]);
+        add(&mut sums, &late[self.left + 2 * BLOCK_RADIUS - across..]);
+        sums
+    }
 }
 
 #[inline(always)]
@@ -141,8 +185,8 @@ fn add<const N: usize>(sums: &mut [i16; N], values: &[impl Copy + Into<i16>]) {
 }
 
 #[inline(always)]
-fn raise(highest: &mut RowSums, sums: RowSums) {
-    for x in 0..STACK_TILE_WIDTH {
-        highest[x] = highest[x].max(sums[x]);
+fn raise(highest: &mut [i16], sums: &[i16]) {
+    for (highest, &sum) in highest.iter_mut().zip(sums) {
+        *highest = sum.max(*highest);
     }
 }
