@@ -12,15 +12,13 @@ use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
 use super::linked_detection::{BRIGHT_CLASS, LinkedDetection};
 use super::persistence::NoisePersistence;
-use super::tracklet::{MotionFit, Tracklet, TrackletCuts, mean};
+use super::tracklet::{END_LINKS, MotionFit, Tracklet, TrackletCuts, mean};
 use crate::stages::common::motion::{Vector, between, distance_squared, length};
 
 /// Work on fewer whole tracklets than this does not repay waking a thread.
 const TRACKS_PER_TASK: usize = 8;
 /// The same for single steps of tracklets.
 const STEPS_PER_TASK: usize = 128;
-/// To stitch two tracklets, this many links at their ends are compared.
-const COMPARED_LINKS: usize = 12;
 /// Two tracklets of one object may diverge by this share of the distance that it goes unseen.
 const MAX_DIVERGENCE: f64 = 0.25;
 
@@ -133,7 +131,7 @@ impl PredictionIndex {
 
     /// The index of the tracklet that agrees best with where `new` came from.
     fn predecessor(&self, tracklets: &[Tracklet], new: &Tracklet, cuts: &TrackletCuts) -> Option<usize> {
-        let head: Vec<LinkedDetection> = new.links.iter().take(2 * COMPARED_LINKS).rev().copied().collect();
+        let head: Vec<LinkedDetection> = new.links.iter().take(2 * END_LINKS).rev().copied().collect();
         let backward = KalmanFilter::through(&head, cuts.timing)?;
         let expected = new.filter.predict(self.time);
         let unseen = self.time.max(new.filter.time) - self.earliest_loss.min(new.filter.time);
@@ -151,7 +149,8 @@ impl PredictionIndex {
         self.grid.visit(expected.position, radius, |slot| {
             let (position, index) = self.predictions[slot];
             if distance_squared(position, expected.position) <= radius * radius {
-                let agreeing = agreement(&tracklets[index].links, &new.links, &backward, cuts);
+                let old = tracklets[index].links_until_stuck(new);
+                let agreeing = agreement(old, &new.links, &backward, cuts);
                 ranked.extend(agreeing.map(|count| (Reverse(count), index)));
             }
         });
@@ -171,8 +170,8 @@ fn agreement(
     if 4 * beside.len() > new.len() || backward.misses_before(before.last()?.serial) > cuts.max_gap {
         return None;
     }
-    let tail = &before[before.len().saturating_sub(COMPARED_LINKS)..];
-    if goes_on_in_line(tail, &new[..new.len().min(COMPARED_LINKS)], cuts) {
+    let tail = &before[before.len().saturating_sub(END_LINKS)..];
+    if goes_on_in_line(tail, &new[..new.len().min(END_LINKS)], cuts) {
         return Some(tail.len());
     }
     let is_on_course = |filter: &KalmanFilter, link: &LinkedDetection| {

@@ -29,6 +29,8 @@ const WAKE_SNR: f32 = 64.0;
 /// What is this many times fainter than its peak, and on the path of its last `WAKE_FRAMES`, is that wake.
 const WAKE_CONTRAST: f32 = 3.0;
 const WAKE_FRAMES: u64 = 32;
+/// The motion at an end of a tracklet is that of this many links.
+pub const END_LINKS: usize = 12;
 
 /// The detections of one object so far, and the filter that predicts its next.
 #[derive(Clone, Serialize, Deserialize)]
@@ -78,8 +80,25 @@ impl Tracklet {
         }
     }
 
+    /// Its links up to where it stuck, if `later` is of the same object. A tracklet may stay with a star's residual,
+    /// or with an image that a codec has frozen, while its object moves on.
+    pub fn links_until_stuck(&self, later: &Self) -> &[LinkedDetection] {
+        let last = &self.links[self.links.len() - 1];
+        let radius = STREAK_RADIUS * last.width();
+        let is_elsewhere =
+            |link: &LinkedDetection| distance_squared(link.position, last.position) > radius * radius;
+        let Some(before) = self.links.iter().rposition(is_elsewhere) else { return &self.links };
+        let (moving, stay) = (&self.links[..before + 2], last.time - self.links[before + 1].time);
+        let would_leave = |links| length(MotionFit::fit(links).motion.velocity) * stay > 2.0 * radius;
+        let is_stuck = stay > 0.0
+            && would_leave(&moving[moving.len().saturating_sub(END_LINKS)..])
+            && would_leave(&later.links[..later.links.len().min(END_LINKS)]);
+        if is_stuck { moving } else { &self.links }
+    }
+
     /// Goes on as `later`, which is of the same object.
     pub fn stitch(&mut self, mut later: Self) {
+        self.links.truncate(self.links_until_stuck(&later).len());
         self.links.retain(|link| link.serial < later.links[0].serial);
         self.last_piece = self.links.len();
         self.links.append(&mut later.links);
@@ -247,7 +266,7 @@ fn moving_length(links: &[LinkedDetection]) -> usize {
     let is_on_way_out = |link: &usize| distance_squared(links[*link].position, turn) >= radius * radius;
     let (moving, resting) = links.split_at(stop + (stop..furthest).take_while(is_on_way_out).count());
     let [_, _, _, ..] = moving else { return links.len() };
-    let speed = length(MotionFit::fit(&moving[moving.len().saturating_sub(12)..]).motion.velocity);
+    let speed = length(MotionFit::fit(&moving[moving.len().saturating_sub(END_LINKS)..]).motion.velocity);
     let would_go = resting.first().map_or(0.0, |first| speed * (last.time - first.time));
     if would_go > LONG_WAY * last.width() { moving.len() } else { links.len() }
 }
