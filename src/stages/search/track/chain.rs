@@ -1,6 +1,7 @@
 //! Grows a pair of detections into a chain through the history, and weighs the chain against chance.
 
 use super::clutter::clutter;
+use super::ends::until_stuck;
 use super::frame_detections::FrameDetections;
 use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
@@ -144,7 +145,7 @@ impl DetectionChainSearch<'_> {
     }
 
     /// Adds links frame by frame in `direction`. Returns after how many the evidence peaks, unless the chain proves too
-    /// slow to be a tracklet.
+    /// slow to be a tracklet. One that has moved and then stuck ends there.
     fn grow(&self, chain: &mut DetectionChain, direction: i64, threshold: f64) -> Option<usize> {
         let mut running = RunningEvidence::of(&chain.links, self.cuts.timing)?;
         let mut serial = chain.links[chain.links.len() - 1].serial;
@@ -166,7 +167,9 @@ impl DetectionChainSearch<'_> {
             chain.gains.push((serial, gain));
             was_bright |= link.is_bright();
             if running.filter.max_speed() < self.cuts.slowest_linked(running.filter.is_bright(), was_bright) {
-                return None;
+                let (all, moving) = (chain.links.len(), until_stuck(&chain.links, &[]).len());
+                chain.links.truncate(moving);
+                return (moving < all).then(|| moving.min(running.best_length));
             }
         }
         Some(running.best_length)

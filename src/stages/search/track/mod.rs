@@ -3,9 +3,10 @@
 //! Every pair of detections close enough in space and time is grown ([`seeding`]) into a [`chain`] by a Kalman filter
 //! that weighs each further detection against chance ([`kalman`]) and against noise that lasts ([`persistence`]).
 //! A chain that moves, with more evidence than luck could give any pair like its own ([`trials`]), is a [`tracklet`].
-//! It is extended until its object is lost ([`open_tracklets`]). A clear streak that is left over is a track of its
-//! own ([`lone_streaks`]). What `stack` finds joins them last ([`merge`]). Each is reported as a [`Track`] if it
-//! passes the [`vetting`].
+//! It is extended until its object is lost ([`open_tracklets`]), joined to other pieces of that object ([`stitching`],
+//! [`interleaving`]), and trimmed at its [`ends`]. A clear streak that is left over is a track of its own
+//! ([`lone_streaks`]). What `stack` finds joins them last ([`merge`]). Each is reported as a [`Track`] if it passes
+//! the [`vetting`].
 //!
 //! Searches only read the history, so many run at once. What they find is then claimed in a fixed order, and a
 //! search that has lost a detection to an earlier one is repeated. The number of threads changes no result.
@@ -13,11 +14,13 @@
 mod chain;
 mod clutter;
 mod config;
+mod ends;
 mod extent;
 mod frame_detections;
 mod geometry;
 mod history;
 mod indexed_frame;
+mod interleaving;
 mod kalman;
 mod linked_detection;
 mod lone_streaks;
@@ -28,6 +31,7 @@ mod recurrences;
 mod running_evidence;
 mod seeding;
 mod short_chains;
+mod stitching;
 #[cfg(test)]
 mod tests;
 mod tracklet;

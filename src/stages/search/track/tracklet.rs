@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::config::SpeedRange;
+use super::ends::{moving_part, once_free, until_stuck};
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::LineSegment;
 use super::history::DetectionHistory;
@@ -17,7 +18,7 @@ use crate::stages::common::trajectory::unnumbered_track;
 
 /// A tracklet's speed must be this many standard errors, unless it has gone `LONG_WAY` widths, however unevenly.
 const MIN_SPEED_SIGMAS: f64 = 6.0;
-const LONG_WAY: f64 = 20.0;
+pub const LONG_WAY: f64 = 20.0;
 /// An object is taken to move at most this many lengths of its streak from frame to frame.
 const LENGTHS_PER_STEP: f64 = 50.0;
 /// A bright object is linked down to this many pixels per frame, so that one below `min_speed` is listed as such.
@@ -29,8 +30,6 @@ const WAKE_SNR: f32 = 64.0;
 /// What is this many times fainter than its peak, and on the path of its last `WAKE_FRAMES`, is that wake.
 const WAKE_CONTRAST: f32 = 3.0;
 const WAKE_FRAMES: u64 = 32;
-/// The motion at an end of a tracklet is that of this many links.
-pub const END_LINKS: usize = 12;
 
 /// The detections of one object so far, and the filter that predicts its next.
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,7 +48,7 @@ pub struct Tracklet {
 }
 
 impl Tracklet {
-    /// Claims `links`, which are in frame order.
+    /// Claims `links`, which are in frame order, and keeps those from where its object moves.
     pub fn start(
         links: Vec<LinkedDetection>,
         threshold: f64,
@@ -67,6 +66,7 @@ impl Tracklet {
             history.claim(&link, filter.half_streak());
             tracklet.push(link, filter);
         }
+        tracklet.links.drain(..tracklet.links.len() - once_free(&tracklet.links).len());
         tracklet
     }
 
@@ -80,30 +80,31 @@ impl Tracklet {
         }
     }
 
-    /// Its links up to where it stuck, if `later` is of the same object. A tracklet may stay with a star's residual,
-    /// or with an image that a codec has frozen, while its object moves on.
-    pub fn links_until_stuck(&self, later: &Self) -> &[LinkedDetection] {
-        let last = &self.links[self.links.len() - 1];
-        let radius = STREAK_RADIUS * last.width();
-        let is_elsewhere =
-            |link: &LinkedDetection| distance_squared(link.position, last.position) > radius * radius;
-        let Some(before) = self.links.iter().rposition(is_elsewhere) else { return &self.links };
-        let (moving, stay) = (&self.links[..before + 2], last.time - self.links[before + 1].time);
-        let would_leave = |links| length(MotionFit::fit(links).motion.velocity) * stay > 2.0 * radius;
-        let is_stuck = stay > 0.0
-            && would_leave(&moving[moving.len().saturating_sub(END_LINKS)..])
-            && would_leave(&later.links[..later.links.len().min(END_LINKS)]);
-        if is_stuck { moving } else { &self.links }
-    }
-
     /// Goes on as `later`, which is of the same object.
     pub fn stitch(&mut self, mut later: Self) {
-        self.links.truncate(self.links_until_stuck(&later).len());
+        self.links.truncate(until_stuck(&self.links, &later.links).len());
         self.links.retain(|link| link.serial < later.links[0].serial);
         self.last_piece = self.links.len();
         self.links.append(&mut later.links);
         self.filter = later.filter;
         self.wake_snr = self.wake_snr.max(later.wake_snr);
+    }
+
+    /// Takes the links of `other`, which has ended and is of the same object.
+    pub fn join(&mut self, other: Self) {
+        // Only what lies beyond both may still be trimmed.
+        let settled = self.links[self.last_piece].serial.max(other.links[other.links.len() - 1].serial);
+        if other.filter.time > self.filter.time {
+            self.filter = other.filter;
+        }
+        if other.links.len() > self.links.len() {
+            self.threshold = other.threshold;
+        }
+        self.wake_snr = self.wake_snr.max(other.wake_snr);
+        self.links.extend(other.links);
+        self.links.sort_by_key(|link| link.serial);
+        self.links.dedup_by_key(|link| link.serial);
+        self.last_piece = self.links.partition_point(|link| link.serial < settled).min(self.links.len() - 2);
     }
 
     /// Claims the train and the fragments that a fireball has left on its path by the frame `serial`.
@@ -124,16 +125,17 @@ impl Tracklet {
         self.links.iter().map(|link| &link.point)
     }
 
-    /// Its links without chance detections at their end, if they still pass the cuts as a whole.
+    /// Its links without chance detections at their end or what stands still at either, if they still pass the cuts as a whole.
     pub fn trimmed_links(&self, cuts: &TrackletCuts) -> Option<&[LinkedDetection]> {
         let evidence = RunningEvidence::of(&self.links[self.last_piece..], cuts.timing)?;
         let links = &self.links[..self.last_piece + evidence.best_length];
-        Some(&links[..moving_length(links)]).filter(|links| cuts.accepts(links))
+        Some(moving_part(links)).filter(|links| cuts.accepts(links))
     }
 
     /// Itself with only those.
     pub fn trimmed(mut self, cuts: &TrackletCuts) -> Option<Self> {
-        self.links.truncate(self.trimmed_links(cuts)?.len());
+        self.links = self.trimmed_links(cuts)?.to_vec();
+        self.last_piece = 0;
         Some(self)
     }
 }
@@ -247,28 +249,6 @@ pub fn to_track(links: &[LinkedDetection], interval: f64) -> Track {
     let velocity = MotionFit::fit(links).motion.velocity.map(|per_tick| per_tick * interval);
     let points = links.iter().map(|link| link.point).collect();
     unnumbered_track(TrackMethod::Link, points, velocity, total_snr / (links.len() as f64).sqrt())
-}
-
-/// After how many of `links` their object stops or turns back. None does so at once: the others are of a star or a leaf
-/// that lay in its way when it had faded, or of a meteor's train.
-fn moving_length(links: &[LinkedDetection]) -> usize {
-    /// What has stopped stays within this many widths of the way back from its furthest point, for as long as the
-    /// object would have taken to go `LONG_WAY`.
-    const REST: f64 = 4.0;
-    let (last, travel) =
-        (&links[links.len() - 1], |link: usize| distance_squared(links[0].position, links[link].position));
-    let furthest = (0..links.len()).max_by(|&a, &b| travel(a).total_cmp(&travel(b))).unwrap_or(0);
-    let (turn, radius) = (links[furthest].position, REST * last.width());
-    let way_back = LineSegment::between(turn, last.position);
-    let stop =
-        links.iter().rposition(|link| way_back.distance(link.position) >= radius).map_or(0, |off| off + 1);
-    // On its way out, the object passed there too.
-    let is_on_way_out = |link: &usize| distance_squared(links[*link].position, turn) >= radius * radius;
-    let (moving, resting) = links.split_at(stop + (stop..furthest).take_while(is_on_way_out).count());
-    let [_, _, _, ..] = moving else { return links.len() };
-    let speed = length(MotionFit::fit(&moving[moving.len().saturating_sub(END_LINKS)..]).motion.velocity);
-    let would_go = resting.first().map_or(0.0, |first| speed * (last.time - first.time));
-    if would_go > LONG_WAY * last.width() { moving.len() } else { links.len() }
 }
 
 /// The mean of a value over `links`.

@@ -1,5 +1,6 @@
 //! The linker against synthetic streams of detections, over many seeds.
 
+mod pieces;
 mod sparse;
 mod streaks;
 mod stream;

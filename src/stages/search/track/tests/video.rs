@@ -9,7 +9,7 @@ use super::{assert_clean, at_snr};
 use crate::core::frame::{Detection, Track};
 
 /// The tracks of a fixed camera, to each of whose frames `seen` adds detections.
-fn tracks_of(frames: u64, mut seen: impl FnMut(u64, &mut Vec<Detection>)) -> Vec<Track> {
+pub fn tracks_of(frames: u64, mut seen: impl FnMut(u64, &mut Vec<Detection>)) -> Vec<Track> {
     let spec = StreamSpec {
         frames,
         life: frames,
@@ -23,7 +23,7 @@ fn tracks_of(frames: u64, mut seen: impl FnMut(u64, &mut Vec<Detection>)) -> Vec
 }
 
 /// The first and the last frame of each.
-fn spans(tracks: &[Track]) -> Vec<[u64; 2]> {
+pub fn spans(tracks: &[Track]) -> Vec<[u64; 2]> {
     tracks.iter().map(|track| [track.points[0].frame, track.points[track.points.len() - 1].frame]).collect()
 }
 
@@ -160,18 +160,4 @@ fn trails_across_the_field_may_cross_or_share_a_path() {
     );
     assert_eq!(count(|frame| [20, 25, 30].contains(&frame).then_some(90.0)), 3);
     assert_eq!(count(|frame| (frame % 2 == 0).then_some(90.0)), 0);
-}
-
-#[test]
-fn a_satellite_whose_image_freezes_for_a_while_is_one_track() {
-    for speed in [1.5, 2.5, 4.5] {
-        for (frozen, hidden) in [(40..46, 40..41), (40..50, 40..45), (40..80, 40..48)] {
-            let place = |frame: u64| 20.0 + speed * frame as f32 + (2.3 * frame as f32).sin();
-            let tracks = tracks_of(80, |frame, detections| {
-                detections.extend(frozen.contains(&frame).then(|| point(20.0 + speed * 40.0, 200.0, 14.0)));
-                detections.extend((!hidden.contains(&frame)).then(|| point(place(frame), 200.0, 30.0)));
-            });
-            assert_eq!(spans(&tracks), [[0, 79]], "{speed} px per frame, frozen in {frozen:?}");
-        }
-    }
 }

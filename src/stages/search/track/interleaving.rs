@@ -1,0 +1,66 @@
+//! Finds two tracklets that take turns at one object's detections.
+//!
+//! Seeing or uneven steps may put a detection further off than its tracklet allows, and a few of those start a second
+//! one. Two real objects would be apart, or would be detected in the same frames.
+
+use super::ends::{END_LINKS, velocity_of};
+use super::frame_detections::STREAK_RADIUS;
+use super::geometry::LineSegment;
+use super::linked_detection::LinkedDetection;
+use super::stitching::head_alike;
+use crate::stages::common::motion::{LinearMotion, distance_squared, length};
+
+/// A detection may be early or late on its path by the travel of this many frames.
+const MAX_LAG: f64 = 2.0;
+/// The fewest links in the time that two tracklets have in common.
+const MIN_COMMON_LINKS: usize = 3;
+
+/// Whether the links of both are of one object. `interval` is the ticks of a frame.
+pub fn are_interleaved(one: &[LinkedDetection], other: &[LinkedDetection], interval: f64) -> bool {
+    let (motions, width) = ([one, other].map(latest_motion), one[one.len() - 1].width());
+    if !(leads_near(motions[0], motions[1], width) || leads_near(motions[1], motions[0], width)) {
+        return false;
+    }
+    let lag = MAX_LAG * interval * length(motions[0].velocity).max(length(motions[1].velocity));
+    let (early, late) = if one[0].serial <= other[0].serial { (one, other) } else { (other, one) };
+    let (of_early, of_late) = (during(early, late), during(late, early));
+    let filling =
+        |links: &[LinkedDetection], path| links.iter().filter(|link| fills_gap(link, path, lag)).count();
+    let common = of_early.len() + of_late.len();
+    if common < MIN_COMMON_LINKS || 4 * (filling(of_early, late) + filling(of_late, early)) < 3 * common {
+        return false;
+    }
+    // One object may end where another begins, as at a crossing.
+    let tail = &early[early.len().saturating_sub(of_early.len() + END_LINKS)..];
+    let head = &late[..late.len().min(of_late.len() + END_LINKS)];
+    of_late.len() == late.len() || head_alike(velocity_of(tail), velocity_of(head))
+}
+
+/// From the last link. A filter's own velocity follows every uneven step.
+fn latest_motion(links: &[LinkedDetection]) -> LinearMotion {
+    let (last, earlier) = (&links[links.len() - 1], &links[links.len().saturating_sub(END_LINKS)]);
+    LinearMotion::through((last.time, last.position), (earlier.time, earlier.position))
+}
+
+/// A quick and generous test of whether one path comes to where the other is.
+fn leads_near(from: LinearMotion, to: LinearMotion, width: f64) -> bool {
+    let expected = from.at_time(to.time);
+    distance_squared(expected, to.position)
+        < (4.0 * STREAK_RADIUS * width).powi(2) + 0.25 * distance_squared(from.position, expected)
+}
+
+/// Those of `links` from the first frame of `other` to its last.
+fn during<'a>(links: &'a [LinkedDetection], other: &[LinkedDetection]) -> &'a [LinkedDetection] {
+    let links = &links[links.partition_point(|link| link.serial < other[0].serial)..];
+    &links[..links.partition_point(|link| link.serial <= other[other.len() - 1].serial)]
+}
+
+/// Whether `link` is in a frame that `path` has missed, and within `lag` pixels along it of where it then was.
+fn fills_gap(link: &LinkedDetection, path: &[LinkedDetection], lag: f64) -> bool {
+    let Err(next @ 1..) = path.binary_search_by_key(&link.serial, |link| link.serial) else { return false };
+    let [before, after, ..] = &path[next - 1..] else { return false };
+    let motion = LinearMotion::through((before.time, before.position), (after.time, after.position));
+    let margin = STREAK_RADIUS * link.width();
+    LineSegment::between(before.position, after.position).distance(link.position) < margin
+        && distance_squared(motion.at_time(link.time), link.position) < (margin + lag).powi(2)
+}

@@ -1,0 +1,76 @@
+//! One object gives one track with only its own points, whatever its tracklets meet on the way.
+
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+use super::stream::point;
+use super::video::{spans, tracks_of};
+
+#[test]
+fn a_satellite_whose_image_freezes_for_a_while_is_one_track() {
+    for speed in [1.5, 2.5, 4.5] {
+        for (frozen, hidden) in [(40..46, 40..41), (40..50, 40..45), (40..80, 40..48)] {
+            let place = |frame: u64| 20.0 + speed * frame as f32 + (2.3 * frame as f32).sin();
+            let tracks = tracks_of(80, |frame, detections| {
+                detections.extend(frozen.contains(&frame).then(|| point(20.0 + speed * 40.0, 200.0, 14.0)));
+                detections.extend((!hidden.contains(&frame)).then(|| point(place(frame), 200.0, 30.0)));
+            });
+            assert_eq!(spans(&tracks), [[0, 79]], "{speed} px per frame, frozen in {frozen:?}");
+        }
+    }
+}
+
+#[test]
+fn a_satellite_that_passes_a_bright_residual_is_one_track() {
+    for speed in [0.7, 1.1, 2.7, 3.3] {
+        let tracks = tracks_of(120, |frame, detections| {
+            let x = 256.0 + speed * (frame as f32 - 60.0);
+            detections.push(point(256.0 + 0.3 * (1.7 * frame as f32).sin(), 201.0, 40.0));
+            detections.extend(((x - 256.0).abs() > 4.0).then(|| point(x, 200.0, 25.0)));
+        });
+        assert_eq!(spans(&tracks), [[0, 119]], "{speed} px per frame");
+    }
+}
+
+#[test]
+fn a_flaw_where_a_satellite_appears_or_fades_is_no_part_of_its_track() {
+    for (speed, lasting) in [(0.8, 15), (0.8, 40), (2.3, 6), (2.3, 40), (3.7, 40)] {
+        let place = |frame: u64| 20.0 + speed * frame as f32 + 0.6 * (2.3 * frame as f32).sin();
+        let tracks = tracks_of(150, |frame, detections| {
+            detections.extend((45 - lasting..=45).contains(&frame).then(|| point(place(45), 200.0, 25.0)));
+            detections.extend((46..105).contains(&frame).then(|| point(place(frame), 200.0, 50.0)));
+            detections.extend((105..105 + lasting).contains(&frame).then(|| point(place(105), 200.0, 25.0)));
+        });
+        let [[first, last]] = spans(&tracks)[..] else { panic!("{speed}, {lasting}: {:?}", spans(&tracks)) };
+        assert!(
+            (45..55).contains(&first) && (96..=105).contains(&last),
+            "{speed}, {lasting}: {first} to {last}"
+        );
+    }
+}
+
+#[test]
+fn a_satellite_whose_image_is_often_a_frame_or_two_late_is_one_track() {
+    let is_whole = |seed: &u64| {
+        let (mut random, mut shown) = (Pcg64Mcg::seed_from_u64(*seed), 0);
+        let speed = random.random_range(1.0..3.5);
+        let tracks = tracks_of(120, |frame, detections| {
+            if frame - shown > 2 || random.random_bool(0.6) {
+                shown = frame;
+            }
+            detections.push(point(20.0 + speed * shown as f32, 200.0 + random.random_range(-0.2..0.2), 60.0));
+        });
+        tracks.len() == 1
+    };
+    let whole = (0..40).filter(is_whole).count();
+    assert!(whole >= 36, "{whole} of 40");
+}
+
+#[test]
+fn two_satellites_on_one_path_that_flash_in_turn_are_two_tracks() {
+    let tracks = tracks_of(120, |frame, detections| {
+        let x = 60.0 + 3.0 * frame as f32;
+        detections.push(point(if frame % 8 < 4 { x } else { x - 30.0 }, 200.0, 60.0));
+    });
+    assert_eq!(spans(&tracks), [[0, 115], [4, 119]]);
+}
