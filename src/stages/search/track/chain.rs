@@ -1,7 +1,7 @@
 //! Grows a pair of detections into a chain through the history, and weighs the chain against chance.
 
 use super::clutter::clutter;
-use super::ends::until_stuck;
+use super::ends::without_stuck_end;
 use super::frame_detections::FrameDetections;
 use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
@@ -167,7 +167,7 @@ impl DetectionChainSearch<'_> {
             chain.gains.push((serial, gain));
             was_bright |= link.is_bright();
             if running.filter.max_speed() < self.cuts.slowest_linked(running.filter.is_bright(), was_bright) {
-                let (all, moving) = (chain.links.len(), until_stuck(&chain.links, &[]).len());
+                let (all, moving) = (chain.links.len(), without_stuck_end(&chain.links, &[]).len());
                 chain.links.truncate(moving);
                 return (moving < all).then(|| moving.min(running.best_length));
             }

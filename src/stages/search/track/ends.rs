@@ -20,18 +20,21 @@ pub fn velocity_of(links: &[LinkedDetection]) -> Vector {
 pub fn moving_part(links: &[LinkedDetection]) -> &[LinkedDetection] {
     let links = &links[..moving_length(links)];
     // The first link of a frozen image is still the object's own.
-    once_free(&links[..links.len().min(until_stuck(links, &[]).len() + 1)])
+    without_stuck_start(&links[..links.len().min(without_stuck_end(links, &[]).len() + 1)])
 }
 
 /// `links` without those at their start that are stuck.
-pub fn once_free(links: &[LinkedDetection]) -> &[LinkedDetection] {
+pub fn without_stuck_start(links: &[LinkedDetection]) -> &[LinkedDetection] {
     let Some(stay) = Stay::of(links.iter()) else { return links };
     let moving = &links[stay.links..];
     if stay.is_too_long_for(&moving[..moving.len().min(stay.compared_links())]) { moving } else { links }
 }
 
 /// `links` up to where they stick. If they go on as `later`, that must be too fast for the stay as well.
-pub fn until_stuck<'a>(links: &'a [LinkedDetection], later: &[LinkedDetection]) -> &'a [LinkedDetection] {
+pub fn without_stuck_end<'a>(
+    links: &'a [LinkedDetection],
+    later: &[LinkedDetection],
+) -> &'a [LinkedDetection] {
     let Some(stay) = Stay::of(links.iter().rev()) else { return links };
     let moving = &links[..links.len() - stay.links];
     let is_stuck = stay.is_too_long_for(&moving[moving.len().saturating_sub(stay.compared_links())..])
@@ -62,14 +65,14 @@ impl Stay {
         None
     }
 
-    /// A slow object's speed must be measured over as long as the stay.
+    /// A slow object's speed takes more links to measure.
     fn compared_links(&self) -> usize {
         self.links.max(END_LINKS)
     }
 
     /// Whether the object of these links would have crossed the whole spot meanwhile.
     fn is_too_long_for(&self, moving: &[LinkedDetection]) -> bool {
-        moving.len() >= 2 && length(velocity_of(moving)) * self.duration > 2.0 * self.radius
+        moving.len() >= 2 && MotionFit::fit(moving).least_speed() * self.duration > 2.0 * self.radius
     }
 }
 

@@ -7,7 +7,7 @@ use super::ends::{END_LINKS, velocity_of};
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::LineSegment;
 use super::linked_detection::LinkedDetection;
-use super::stitching::head_alike;
+use super::stitching::have_same_heading;
 use crate::stages::common::motion::{LinearMotion, distance_squared, length};
 
 /// A detection may be early or late on its path by the travel of this many frames.
@@ -21,19 +21,23 @@ pub fn are_interleaved(one: &[LinkedDetection], other: &[LinkedDetection], inter
     if !(leads_near(motions[0], motions[1], width) || leads_near(motions[1], motions[0], width)) {
         return false;
     }
-    let lag = MAX_LAG * interval * length(motions[0].velocity).max(length(motions[1].velocity));
+    let longer = motions[usize::from(other.len() > one.len())];
+    let lag = MAX_LAG * interval * length(longer.velocity);
     let (early, late) = if one[0].serial <= other[0].serial { (one, other) } else { (other, one) };
     let (of_early, of_late) = (during(early, late), during(late, early));
-    let filling =
-        |links: &[LinkedDetection], path| links.iter().filter(|link| fills_gap(link, path, lag)).count();
-    let common = of_early.len() + of_late.len();
-    if common < MIN_COMMON_LINKS || 4 * (filling(of_early, late) + filling(of_late, early)) < 3 * common {
+    let fill_gaps = |links: &[LinkedDetection], path| {
+        4 * links.iter().filter(|link| fills_gap(link, path, lag)).count() >= 3 * links.len()
+    };
+    if of_early.len() + of_late.len() < MIN_COMMON_LINKS
+        || !fill_gaps(of_early, late)
+        || !fill_gaps(of_late, early)
+    {
         return false;
     }
     // One object may end where another begins, as at a crossing.
     let tail = &early[early.len().saturating_sub(of_early.len() + END_LINKS)..];
     let head = &late[..late.len().min(of_late.len() + END_LINKS)];
-    of_late.len() == late.len() || head_alike(velocity_of(tail), velocity_of(head))
+    of_late.len() == late.len() || have_same_heading(velocity_of(tail), velocity_of(head))
 }
 
 /// From the last link. A filter's own velocity follows every uneven step.

@@ -54,7 +54,7 @@ use self::merge::TrackMerger;
 use self::open_tracklets::OpenTracklets;
 use self::seeding::{SeedTrials, TrackletSeeder};
 use self::short_chains::take_short_chains;
-use self::tracklet::{Tracklet, TrackletCuts};
+use self::tracklet::{MAX_POINTS, Tracklet, TrackletCuts};
 use self::vetting::{Course, TrackCandidate, Vetter};
 use crate::core::frame::{FrameRecord, Track, TrackPoint};
 use crate::core::rejection::RejectedCandidate;
@@ -67,8 +67,6 @@ const LOOKAHEAD: u64 = CLUTTER_FRAMES;
 const MAX_TIME_ERROR: f64 = 2.0;
 /// A streak is lone once the pairs of this many later frames have not reached back for it.
 const LONE_DELAY: u64 = 8;
-/// An object that never leaves is reported in pieces of this many points.
-const MAX_POINTS: usize = 10_000;
 
 /// Turns a stream of records into a stream of tracks, in bounded memory.
 #[derive(Clone, Default, Serialize, Deserialize)]

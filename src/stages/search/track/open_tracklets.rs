@@ -9,7 +9,7 @@ use super::interleaving::are_interleaved;
 use super::linked_detection::LinkedDetection;
 use super::persistence::NoisePersistence;
 use super::stitching::PredictionIndex;
-use super::tracklet::{Tracklet, TrackletCuts};
+use super::tracklet::{MAX_POINTS, Tracklet, TrackletCuts};
 
 /// Work on fewer whole tracklets than this does not repay waking a thread.
 const TRACKS_PER_TASK: usize = 8;
@@ -81,7 +81,7 @@ impl OpenTracklets {
     }
 
     /// Closes those that are `done`, and returns those that still hold, in the order of their first frames.
-    /// One that shares its object with another tracklet joins that instead.
+    /// One that shares its object with an open tracklet stays until that ends too.
     pub fn close(
         &mut self,
         history: &DetectionHistory,
@@ -100,13 +100,17 @@ impl OpenTracklets {
         closed.into_iter().map(judge).collect()
     }
 
-    /// Joins each of the `ended` to any other of its object, ended or open, and returns the ended that remain.
+    /// Joins the `ended` that are of one object, and returns those that need not wait for an open one.
     fn join_interleaved(&mut self, mut ended: Vec<Tracklet>, cuts: &TrackletCuts) -> Vec<Tracklet> {
         let mut remaining = Vec::new();
         while let Some(tracklet) = ended.pop() {
-            let mut others = ended.iter_mut().chain(&mut remaining).chain(&mut self.0);
-            match others.find(|other| are_interleaved(&tracklet.links, &other.links, cuts.timing.interval)) {
+            let is_same =
+                |other: &Tracklet| are_interleaved(&tracklet.links, &other.links, cuts.timing.interval);
+            match ended.iter_mut().chain(&mut remaining).find(|other| is_same(other)) {
                 Some(other) => other.join(tracklet),
+                None if tracklet.links.len() < MAX_POINTS && self.iter().any(is_same) => {
+                    self.0.push(tracklet)
+                }
                 None => remaining.push(tracklet),
             }
         }

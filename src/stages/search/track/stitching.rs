@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::ends::{END_LINKS, until_stuck};
+use super::ends::{END_LINKS, without_stuck_end};
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::{SpatialIndex, along_and_across, heading};
 use super::kalman::KalmanFilter;
@@ -59,7 +59,7 @@ impl PredictionIndex {
                 let old = &tracklets[index].links;
                 let agreeing = agreement(old, &new.links, &backward, cuts).or_else(|| {
                     let moving =
-                        Some(until_stuck(old, &new.links)).filter(|moving| moving.len() < old.len())?;
+                        Some(without_stuck_end(old, &new.links)).filter(|moving| moving.len() < old.len())?;
                     agreement(moving, &new.links, &backward, cuts)
                 });
                 ranked.extend(agreeing.map(|count| (Reverse(count), index)));
@@ -112,13 +112,13 @@ fn goes_on_in_line(tail: &[LinkedDetection], head: &[LinkedDetection], cuts: &Tr
     }
     let [along, across] = along_and_across(between(last.position, first.position), heading(faster));
     let margin = STREAK_RADIUS * last.width().max(first.width());
-    head_alike(before, after)
+    have_same_heading(before, after)
         && (-margin..margin + 2.0 * length(faster) * (first.time - last.time)).contains(&along)
         && across.abs() < margin
 }
 
 /// Whether two velocities have about the same direction.
-pub fn head_alike(one: Vector, other: Vector) -> bool {
+pub fn have_same_heading(one: Vector, other: Vector) -> bool {
     let [ahead, aside] = along_and_across(heading(other), heading(one));
     aside.abs() < MAX_DIVERGENCE * ahead
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::config::SpeedRange;
-use super::ends::{moving_part, once_free, until_stuck};
+use super::ends::{moving_part, without_stuck_end, without_stuck_start};
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::LineSegment;
 use super::history::DetectionHistory;
@@ -30,6 +30,8 @@ const WAKE_SNR: f32 = 64.0;
 /// What is this many times fainter than its peak, and on the path of its last `WAKE_FRAMES`, is that wake.
 const WAKE_CONTRAST: f32 = 3.0;
 const WAKE_FRAMES: u64 = 32;
+/// An object that never leaves is reported in pieces of this many points.
+pub const MAX_POINTS: usize = 10_000;
 
 /// The detections of one object so far, and the filter that predicts its next.
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,7 +43,7 @@ pub struct Tracklet {
     pub filter: KalmanFilter,
     /// The significance below which a detection on its path is its wake; 0 if it leaves none.
     wake_snr: f32,
-    /// Where in `links` the piece begins that was stitched on last.
+    /// Where in `links` the piece begins that may end in chance detections: the one that was stitched on last.
     last_piece: usize,
     /// The evidence that it needed to start.
     pub threshold: f64,
@@ -66,7 +68,7 @@ impl Tracklet {
             history.claim(&link, filter.half_streak());
             tracklet.push(link, filter);
         }
-        tracklet.links.drain(..tracklet.links.len() - once_free(&tracklet.links).len());
+        tracklet.links.drain(..tracklet.links.len() - without_stuck_start(&tracklet.links).len());
         tracklet
     }
 
@@ -82,7 +84,7 @@ impl Tracklet {
 
     /// Goes on as `later`, which is of the same object.
     pub fn stitch(&mut self, mut later: Self) {
-        self.links.truncate(until_stuck(&self.links, &later.links).len());
+        self.links.truncate(without_stuck_end(&self.links, &later.links).len());
         self.links.retain(|link| link.serial < later.links[0].serial);
         self.last_piece = self.links.len();
         self.links.append(&mut later.links);
@@ -90,21 +92,18 @@ impl Tracklet {
         self.wake_snr = self.wake_snr.max(later.wake_snr);
     }
 
-    /// Takes the links of `other`, which has ended and is of the same object.
+    /// Takes the links of `other`, which is of the same object. Both have been [`trimmed`](Self::trimmed).
     pub fn join(&mut self, other: Self) {
-        // Only what lies beyond both may still be trimmed.
-        let settled = self.links[self.last_piece].serial.max(other.links[other.links.len() - 1].serial);
         if other.filter.time > self.filter.time {
             self.filter = other.filter;
         }
         if other.links.len() > self.links.len() {
             self.threshold = other.threshold;
         }
-        self.wake_snr = self.wake_snr.max(other.wake_snr);
         self.links.extend(other.links);
         self.links.sort_by_key(|link| link.serial);
         self.links.dedup_by_key(|link| link.serial);
-        self.last_piece = self.links.partition_point(|link| link.serial < settled).min(self.links.len() - 2);
+        self.last_piece = self.links.len() - 2;
     }
 
     /// Claims the train and the fragments that a fireball has left on its path by the frame `serial`.
@@ -135,7 +134,7 @@ impl Tracklet {
     /// Itself with only those.
     pub fn trimmed(mut self, cuts: &TrackletCuts) -> Option<Self> {
         self.links = self.trimmed_links(cuts)?.to_vec();
-        self.last_piece = 0;
+        self.last_piece = self.links.len() - 2;
         Some(self)
     }
 }
@@ -230,6 +229,11 @@ impl MotionFit {
         let scatter =
             weighted(&|link| residual_squared(link, &motion)) / (2.0 * (links.len() as f64 - 2.0)).max(1.0);
         Self { motion, speed_error: (scatter.max(1.0) / leverage).sqrt() }
+    }
+
+    /// What the speed is sure to exceed, in pixels per tick.
+    pub fn least_speed(&self) -> f64 {
+        length(self.motion.velocity) - 3.0 * self.speed_error
     }
 
     /// The speed, in its standard errors.

@@ -74,3 +74,25 @@ fn two_satellites_on_one_path_that_flash_in_turn_are_two_tracks() {
     });
     assert_eq!(spans(&tracks), [[0, 115], [4, 119]]);
 }
+
+#[test]
+fn a_satellite_that_flashes_close_behind_a_steady_one_is_its_own_track() {
+    let tracks = tracks_of(90, |frame, detections| {
+        let x = 30.0 + 5.0 * frame as f32;
+        detections.push(point(x, 200.0, 20.0));
+        detections.extend((frame % 10 == 0).then(|| point(x - 12.0, 200.0, 60.0)));
+    });
+    assert_eq!(tracks.len(), 2, "{:?}", spans(&tracks));
+}
+
+#[test]
+fn a_slow_object_that_hardly_leaves_its_spot_keeps_its_ends() {
+    for seed in 0..60 {
+        let (mut random, frames) = (Pcg64Mcg::seed_from_u64(seed), 40 + seed / 3);
+        let tracks = tracks_of(frames, |frame, detections| {
+            let [dx, dy] = [(); 2].map(|()| random.random_range(-0.3..0.3));
+            detections.push(point(100.0 + 0.11 * frame as f32 + dx, 200.0 + dy, 18.0));
+        });
+        assert_eq!(spans(&tracks), [[0, frames - 1]], "seed {seed}");
+    }
+}
