@@ -13,7 +13,7 @@ use super::running_evidence::RunningEvidence;
 use crate::core::frame::{Track, TrackMethod, TrackPoint};
 use crate::core::statistics;
 use crate::stages::common::clock::CadenceEstimate;
-use crate::stages::common::motion::{LinearMotion, distance_squared, length};
+use crate::stages::common::motion::{LinearMotion, advance, distance_squared, length};
 use crate::stages::common::trajectory::unnumbered_track;
 
 /// A tracklet's speed must be this many standard errors, unless it has gone `LONG_WAY` widths, however unevenly.
@@ -113,10 +113,21 @@ impl Tracklet {
         }
         let Some(frame) = history.frame_mut(serial) else { return };
         let passed = &self.links[..self.links.partition_point(|link| link.serial <= serial)];
-        for step in passed.windows(2).rev().take_while(|step| serial - step[1].serial < WAKE_FRAMES) {
-            let path = LineSegment::between(step[0].position, step[1].position);
-            frame.claim_along(path, STREAK_RADIUS * step[1].width(), self.wake_snr);
-        }
+        let steps = passed.windows(2).rev().take_while(|step| serial - step[1].serial < WAKE_FRAMES);
+        let path = steps.map(|step| {
+            (LineSegment::between(step[0].position, step[1].position), STREAK_RADIUS * step[1].width())
+        });
+        path.clone().for_each(|(step, radius)| frame.claim_along(step, radius, self.wake_snr));
+        // A train may be detected as one streak that spans many steps.
+        let is_train = |streak: &LinkedDetection| {
+            let is_on_path = |part: f64| {
+                let place = advance(streak.position, streak.reach, part);
+                path.clone().any(|(step, radius)| step.distance(place) <= radius)
+            };
+            streak.point.detection.snr < self.wake_snr && [-1.0, 0.0, 1.0].into_iter().all(is_on_path)
+        };
+        let trains = Vec::from_iter(frame.free_streaks().filter(is_train));
+        trains.iter().for_each(|train| frame.claim(train.slot));
     }
 
     /// The points that it would report.

@@ -109,6 +109,19 @@ fn a_fireball_that_curves_swells_and_sheds_a_fragment_is_one_track() {
 }
 
 #[test]
+fn a_train_that_is_detected_as_long_streaks_is_no_track() {
+    let tracks = tracks_of(100, |frame, detections| {
+        let Some(age) = (10..90).contains(&frame).then(|| (frame - 10) as f32) else { return };
+        let x = 60.0 + 4.0 * age;
+        detections.push(point(x, 200.0, (40.0 + 30.0 * age).min(500.0)));
+        if (40.0..60.0).contains(&age) {
+            detections.push(Detection { reach: [14.0, 0.0], ..point(x - 24.0, 200.0, 70.0) });
+        }
+    });
+    assert_eq!(spans(&tracks), [[10, 89]]);
+}
+
+#[test]
 fn a_meteor_ends_where_its_train_is_all_that_is_left() {
     let tracks = tracks_of(100, |frame, detections| {
         let Some(age) = frame.checked_sub(20).filter(|&age| age < 50).map(|age| age as f32) else { return };
