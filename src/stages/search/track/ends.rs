@@ -5,29 +5,34 @@
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::LineSegment;
 use super::linked_detection::LinkedDetection;
-use super::tracklet::{LONG_WAY, MotionFit};
-use crate::stages::common::motion::{Vector, distance_squared, length};
+use super::tracklet::{LONG_WAY, MotionFit, velocity_of};
+use crate::stages::common::motion::{distance_squared, length};
 
 /// The motion at an end of a tracklet is that of this many links.
 pub const END_LINKS: usize = 12;
 
-/// The velocity of two or more links, in pixels per tick.
-pub fn velocity_of(links: &[LinkedDetection]) -> Vector {
-    MotionFit::fit(links).motion.velocity
+/// The first `count` of `links`, or all if they are fewer.
+pub fn first_links(links: &[LinkedDetection], count: usize) -> &[LinkedDetection] {
+    &links[..links.len().min(count)]
+}
+
+/// The same for the last.
+pub fn last_links(links: &[LinkedDetection], count: usize) -> &[LinkedDetection] {
+    &links[links.len().saturating_sub(count)..]
 }
 
 /// Those of `links` that are of their object.
 pub fn moving_part(links: &[LinkedDetection]) -> &[LinkedDetection] {
     let links = &links[..moving_length(links)];
     // The first link of a frozen image is still the object's own.
-    without_stuck_start(&links[..links.len().min(without_stuck_end(links, &[]).len() + 1)])
+    without_stuck_start(first_links(links, without_stuck_end(links, &[]).len() + 1))
 }
 
 /// `links` without those at their start that are stuck.
 pub fn without_stuck_start(links: &[LinkedDetection]) -> &[LinkedDetection] {
     let Some(stay) = Stay::of(links.iter()) else { return links };
-    let moving = &links[stay.links..];
-    if stay.is_too_long_for(&moving[..moving.len().min(stay.compared_links())]) { moving } else { links }
+    let moving = &links[stay.link_count..];
+    if stay.is_too_long_for(first_links(moving, stay.compared_links())) { moving } else { links }
 }
 
 /// `links` up to where they stick. If they go on as `later`, that must be too fast for the stay as well.
@@ -36,15 +41,15 @@ pub fn without_stuck_end<'a>(
     later: &[LinkedDetection],
 ) -> &'a [LinkedDetection] {
     let Some(stay) = Stay::of(links.iter().rev()) else { return links };
-    let moving = &links[..links.len() - stay.links];
-    let is_stuck = stay.is_too_long_for(&moving[moving.len().saturating_sub(stay.compared_links())..])
-        && (later.is_empty() || stay.is_too_long_for(&later[..later.len().min(stay.compared_links())]));
+    let moving = &links[..links.len() - stay.link_count];
+    let is_stuck = stay.is_too_long_for(last_links(moving, stay.compared_links()))
+        && (later.is_empty() || stay.is_too_long_for(first_links(later, stay.compared_links())));
     if is_stuck { moving } else { links }
 }
 
 /// The links at one end of a tracklet that lie on one spot.
 struct Stay {
-    links: usize,
+    link_count: usize,
     /// In ticks.
     duration: f64,
     /// The spot's, in pixels.
@@ -55,19 +60,19 @@ impl Stay {
     /// That of `links` from an end inward, if at least two lie on the spot and more lie elsewhere.
     fn of<'a>(mut links: impl Iterator<Item = &'a LinkedDetection>) -> Option<Self> {
         let end = links.next()?;
-        let mut stay = Self { links: 1, duration: 0.0, radius: STREAK_RADIUS * end.width() };
+        let mut stay = Self { link_count: 1, duration: 0.0, radius: STREAK_RADIUS * end.width() };
         for link in links {
             if distance_squared(link.position, end.position) > stay.radius.powi(2) {
-                return (stay.links > 1).then_some(stay);
+                return (stay.link_count > 1).then_some(stay);
             }
-            (stay.links, stay.duration) = (stay.links + 1, (link.time - end.time).abs());
+            (stay.link_count, stay.duration) = (stay.link_count + 1, (link.time - end.time).abs());
         }
         None
     }
 
     /// A slow object's speed takes more links to measure.
     fn compared_links(&self) -> usize {
-        self.links.max(END_LINKS)
+        self.link_count.max(END_LINKS)
     }
 
     /// Whether the object of these links would have crossed the whole spot meanwhile.
@@ -93,7 +98,7 @@ fn moving_length(links: &[LinkedDetection]) -> usize {
     let is_on_way_out = |link: &usize| distance_squared(links[*link].position, turn) >= radius * radius;
     let (moving, resting) = links.split_at(stop + (stop..furthest).take_while(is_on_way_out).count());
     let [_, _, _, ..] = moving else { return links.len() };
-    let speed = length(velocity_of(&moving[moving.len().saturating_sub(END_LINKS)..]));
+    let speed = length(velocity_of(last_links(moving, END_LINKS)));
     let would_go = resting.first().map_or(0.0, |first| speed * (last.time - first.time));
     if would_go > LONG_WAY * last.width() { moving.len() } else { links.len() }
 }

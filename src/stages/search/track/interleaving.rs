@@ -3,11 +3,12 @@
 //! Seeing or uneven steps may put a detection further off than its tracklet allows, and a few of those start a second
 //! one. Two real objects would be apart, or would be detected in the same frames.
 
-use super::ends::{END_LINKS, velocity_of};
+use super::ends::{END_LINKS, first_links, last_links};
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::LineSegment;
 use super::linked_detection::LinkedDetection;
 use super::stitching::have_same_heading;
+use super::tracklet::velocity_of;
 use crate::stages::common::motion::{LinearMotion, distance_squared, length};
 
 /// A detection may be early or late on its path by the travel of this many frames.
@@ -35,14 +36,14 @@ pub fn are_interleaved(one: &[LinkedDetection], other: &[LinkedDetection], inter
         return false;
     }
     // One object may end where another begins, as at a crossing.
-    let tail = &early[early.len().saturating_sub(of_early.len() + END_LINKS)..];
-    let head = &late[..late.len().min(of_late.len() + END_LINKS)];
+    let tail = last_links(early, of_early.len() + END_LINKS);
+    let head = first_links(late, of_late.len() + END_LINKS);
     of_late.len() == late.len() || have_same_heading(velocity_of(tail), velocity_of(head))
 }
 
-/// From the last link. A filter's own velocity follows every uneven step.
+/// The motion over the last `END_LINKS`, placed at the last link. A filter's own velocity follows every uneven step.
 fn latest_motion(links: &[LinkedDetection]) -> LinearMotion {
-    let (last, earlier) = (&links[links.len() - 1], &links[links.len().saturating_sub(END_LINKS)]);
+    let (last, earlier) = (&links[links.len() - 1], &last_links(links, END_LINKS)[0]);
     LinearMotion::through((last.time, last.position), (earlier.time, earlier.position))
 }
 

@@ -10,7 +10,7 @@ use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
 use super::linked_detection::LinkedDetection;
 use super::open_tracklets::OpenTracklets;
-use super::tracklet::{MotionFit, Tracklet, TrackletCuts, to_track};
+use super::tracklet::{Tracklet, TrackletCuts, to_track, velocity_of};
 use super::vetting::TrackCandidate;
 use super::vetting::streaks::{
     LoneStreak, SAME_LINE, exclude_crowd, is_long, is_strong, recurring_artefact, snr, stray_level,
@@ -113,7 +113,7 @@ impl TrackedMotion {
         let nearby = &links[next.saturating_sub(6)..links.len().min(next + 6)];
         let nearest = nearby.iter().min_by_key(|link| link.serial.abs_diff(serial))?;
         (nearest.serial.abs_diff(serial) <= EXPLAINED_FRAMES).then(|| {
-            let velocity = MotionFit::fit(nearby).motion.velocity;
+            let velocity = velocity_of(nearby);
             let line = LineSegment {
                 middle: advance(nearest.position, velocity, time - nearest.time),
                 reach: velocity,

@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use super::ends::{END_LINKS, without_stuck_end};
+use super::ends::{END_LINKS, first_links, last_links, without_stuck_end};
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::{SpatialIndex, along_and_across, heading};
 use super::kalman::KalmanFilter;
 use super::linked_detection::{BRIGHT_CLASS, LinkedDetection};
-use super::tracklet::{MotionFit, Tracklet, TrackletCuts, mean};
+use super::tracklet::{Tracklet, TrackletCuts, mean, velocity_of};
 use crate::stages::common::motion::{Vector, between, distance_squared, length};
 
 /// Two tracklets of one object may diverge by this share of the distance that it goes unseen.
@@ -81,8 +81,8 @@ fn agreement(
     if 4 * beside.len() > new.len() || backward.misses_before(before.last()?.serial) > cuts.max_gap {
         return None;
     }
-    let tail = &before[before.len().saturating_sub(END_LINKS)..];
-    if goes_on_in_line(tail, &new[..new.len().min(END_LINKS)], cuts) {
+    let tail = last_links(before, END_LINKS);
+    if goes_on_in_line(tail, first_links(new, END_LINKS), cuts) {
         return Some(tail.len());
     }
     let is_on_course = |filter: &KalmanFilter, link: &LinkedDetection| {
@@ -104,7 +104,7 @@ fn agreement(
 /// hard, a time-lapse changes its pace, and a slow object's trace in the first templates pushes it along.
 fn goes_on_in_line(tail: &[LinkedDetection], head: &[LinkedDetection], cuts: &TrackletCuts) -> bool {
     let ([_, .., last], [first, ..]) = (tail, head) else { return false };
-    let [before, after] = [tail, head].map(|part| MotionFit::fit(part).motion.velocity);
+    let [before, after] = [tail, head].map(velocity_of);
     let faster = if length(before) > length(after) { before } else { after };
     let is_slow = length(faster) * cuts.timing.interval < last.star_sigma;
     if !is_slow && [tail, head].iter().all(|part| mean(part, |link| link.class) < BRIGHT_CLASS) {

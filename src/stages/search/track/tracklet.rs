@@ -13,7 +13,7 @@ use super::running_evidence::RunningEvidence;
 use crate::core::frame::{Track, TrackMethod, TrackPoint};
 use crate::core::statistics;
 use crate::stages::common::clock::CadenceEstimate;
-use crate::stages::common::motion::{LinearMotion, advance, distance_squared, length};
+use crate::stages::common::motion::{LinearMotion, Vector, advance, distance_squared, length};
 use crate::stages::common::trajectory::unnumbered_track;
 
 /// A tracklet's speed must be this many standard errors, unless it has gone `LONG_WAY` widths, however unevenly.
@@ -135,7 +135,7 @@ impl Tracklet {
         self.links.iter().map(|link| &link.point)
     }
 
-    /// Its links without chance detections at their end or what stands still at either, if they still pass the cuts as a whole.
+    /// Its links without trailing chance detections or stuck ends, if they still pass the cuts as a whole.
     pub fn trimmed_links(&self, cuts: &TrackletCuts) -> Option<&[LinkedDetection]> {
         let evidence = RunningEvidence::of(&self.links[self.last_piece..], cuts.timing)?;
         let links = &self.links[..self.last_piece + evidence.best_length];
@@ -253,6 +253,11 @@ impl MotionFit {
     }
 }
 
+/// The velocity of two or more links, in pixels per tick.
+pub fn velocity_of(links: &[LinkedDetection]) -> Vector {
+    MotionFit::fit(links).motion.velocity
+}
+
 /// The squared distance of `link` from where `motion` puts the object then.
 pub fn residual_squared(link: &LinkedDetection, motion: &LinearMotion) -> f64 {
     distance_squared(link.position, motion.at_time(link.time))
@@ -261,7 +266,7 @@ pub fn residual_squared(link: &LinkedDetection, motion: &LinearMotion) -> f64 {
 /// The track that two or more links make, not yet numbered.
 pub fn to_track(links: &[LinkedDetection], interval: f64) -> Track {
     let total_snr: f64 = links.iter().map(|link| f64::from(link.point.detection.snr)).sum();
-    let velocity = MotionFit::fit(links).motion.velocity.map(|per_tick| per_tick * interval);
+    let velocity = velocity_of(links).map(|per_tick| per_tick * interval);
     let points = links.iter().map(|link| link.point).collect();
     unnumbered_track(TrackMethod::Link, points, velocity, total_snr / (links.len() as f64).sqrt())
 }

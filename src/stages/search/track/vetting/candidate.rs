@@ -6,7 +6,7 @@ use super::super::geometry::heading;
 use super::super::history::DetectionHistory;
 use super::super::linked_detection::{LinkedDetection, OVERLAP};
 use super::super::open_tracklets::ClosedTracklet;
-use super::super::tracklet::{MotionFit, TrackletCuts, mean, residual_squared, to_track};
+use super::super::tracklet::{MotionFit, TrackletCuts, mean, residual_squared, to_track, velocity_of};
 use crate::core::frame::{Track, TrackPoint};
 use crate::core::rejection::RejectionReason;
 use crate::core::statistics;
@@ -42,7 +42,7 @@ impl TrackCandidate {
         config: &Config,
     ) -> Self {
         let (first, last) = (links[0], links[links.len() - 1]);
-        let speed = length(MotionFit::fit(&links).motion.velocity);
+        let speed = length(velocity_of(&links));
         let star_sigma = mean(&links, |link| link.star_sigma);
         let mut candidate = Self {
             track: to_track(&links, cuts.timing.interval),
@@ -91,7 +91,7 @@ impl TrackCandidate {
         if self.links.len() < 3 {
             return false;
         }
-        let (links, velocity) = (&self.links, MotionFit::fit(&self.links).motion.velocity);
+        let (links, velocity) = (&self.links, velocity_of(&self.links));
         is_path_occupied(history, links, velocity) || is_in_a_row(history, links, velocity)
     }
 
@@ -176,7 +176,7 @@ fn travel_within_frame(links: &[LinkedDetection], history: &DetectionHistory) ->
     let is_whole = |link: &LinkedDetection| clearance(link, history) >= EDGE_WIDTHS * link.width();
     let whole = Vec::from_iter(links.iter().copied().filter(is_whole));
     let [first, _, .., last] = whole[..] else { return 0.0 };
-    length(MotionFit::fit(&whole).motion.velocity) * (last.time - first.time)
+    length(velocity_of(&whole)) * (last.time - first.time)
 }
 
 /// The middle of these points on the sensor, and their typical distance from it.
