@@ -66,20 +66,50 @@ KERNEL stack_mask(CudaFrame frame, StackKernelArgs stage) {
     }
 }
 
-// One thread per pixel. Masks the bright peaks: `detect` does not list those that are cosmic rays.
+// One thread per SPIKE_PIXELS pixels. Masks the bright peaks: `detect` does not list those that are cosmic
+// rays.
 KERNEL stack_mask_spikes(CudaFrame frame, StackKernelArgs stage) {
     wait_for_previous_kernel();
-    int pixel = global_thread(), x = pixel % frame.width, y = pixel / frame.width;
+    u32 first = blockIdx.x * SPIKE_PIXELS * THREADS + threadIdx.x, pixels = frame.width * frame.height;
+    float peaks[SPIKE_PIXELS], per_sigma = stage.info->per_sigma;
+    for (int k = 0; k < SPIKE_PIXELS; k++)
+        peaks[k] = first + k * THREADS < pixels ? load_read_only(frame.score + first + k * THREADS) : 0;
     if (is_halted(frame)) return;
-    float peak = y < frame.height ? frame.score[pixel] : 0, snr = peak * stage.info->per_sigma;
-    auto is_higher = [&](bool is_inside, int step) { return is_inside && frame.score[pixel + step] > peak; };
-    bool is_spike = snr >= MASKED_SNR && !is_higher(x > 0, -1) && !is_higher(x + 1 < frame.width, 1) &&
-                    !is_higher(y > 0, -frame.width) && !is_higher(y + 1 < frame.height, frame.width);
-    // The warp shares the work of each.
-    for (u32 spikes = __ballot_sync(ALL_LANES, is_spike); spikes; spikes &= spikes - 1) {
-        auto of_spike = [&](float own) { return __shfl_sync(ALL_LANES, own, lowest_bit(spikes)); };
-        mask(frame, stage, {of_spike(x), of_spike(y), 0, of_spike(snr)}, lane(), WARP);
+#pragma unroll
+    for (int k = 0; k < SPIKE_PIXELS; k++) {
+        float peak = peaks[k], snr = peak * per_sigma;
+        if (!__any_sync(ALL_LANES, snr >= MASKED_SNR)) continue;
+        int pixel = first + k * THREADS, x = pixel % frame.width, y = pixel / frame.width;
+        auto is_higher = [&](bool is_inside, int step) {
+            return is_inside && frame.score[pixel + step] > peak;
+        };
+        bool is_spike = snr >= MASKED_SNR && !is_higher(x > 0, -1) && !is_higher(x + 1 < frame.width, 1) &&
+                        !is_higher(y > 0, -frame.width) && !is_higher(y + 1 < frame.height, frame.width);
+        // The warp shares the work of each.
+        for (u32 spikes = __ballot_sync(ALL_LANES, is_spike); spikes; spikes &= spikes - 1) {
+            auto of_spike = [&](float own) { return __shfl_sync(ALL_LANES, own, lowest_bit(spikes)); };
+            mask(frame, stage, {of_spike(x), of_spike(y), 0, of_spike(snr)}, lane(), WARP);
+        }
     }
+}
+
+// Unfused, so that it rounds as it does on the CPU.
+DEVICE float advanced(float start, float rate, float amount) {
+    return __fadd_rn(start, __fmul_rn(rate, amount));
+}
+
+// Where the star is that has this pixel in the middle frame, as `SummedFrame::locate`.
+DEVICE float2 locate(const FrameStoreLayout& layout, const SummedFrame& frame, float2 pixel) {
+    auto scaled = [](float place, int side) {
+        return clamp(__fdiv_rn(2 * place + 1, side) - 1, -MAX_EXTRAPOLATION, MAX_EXTRAPOLATION);
+    };
+    float x = scaled(pixel.x, layout.width), y = scaled(pixel.y, layout.height), xx = x * x, yy = y * y;
+    float terms[TERMS] = {1, x, y, xx, x * y, yy, xx * x, xx * y, x * yy, yy * y};
+    for (int term = 0; term < TERMS; term++) {
+        pixel.x = advanced(pixel.x, frame.drift[0][term], terms[term]);
+        pixel.y = advanced(pixel.y, frame.drift[1][term], terms[term]);
+    }
+    return pixel;
 }
 
 // The search keeps two sums of 16 bits in each word. Every psi has 128 added, so that none is negative and no
@@ -186,21 +216,32 @@ KERNEL __launch_bounds__(THREADS)
     wait_for_previous_kernel();
     __shared__ __align__(16) QuarterSums quarters;
     __shared__ AlignedStart starts[MAX_WINDOW_FRAMES];
+    __shared__ float2 corners[MAX_WINDOW_FRAMES];
     int tile = blockIdx.x / search.shares,
         across = (stage.layout.width + STACK_TILE_WIDTH - 1) / STACK_TILE_WIDTH;
     int left = tile % across * STACK_TILE_WIDTH, top = tile / across * STACK_TILE_HEIGHT;
-    int frames = search.quarter_ends[QUARTERS - 1];
+    const DeviceWindow& window = search.window;
+    int frames = window.eighth_ends[EIGHTHS - 1];
     int cell = threadIdx.x % CELLS_ACROSS_TILE, y = threadIdx.x / CELLS_ACROSS_TILE;
-    auto rounded = [](int offset) { return (offset + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS; };
+    if (threadIdx.x < frames) {
+        constexpr int HALF_WIDTH = STACK_TILE_WIDTH / 2, HALF_HEIGHT = STACK_TILE_HEIGHT / 2;
+        float2 centre = {float(left + HALF_WIDTH), float(top + HALF_HEIGHT)};
+        centre = locate(stage.layout, window.frames[threadIdx.x], centre);
+        corners[threadIdx.x] = {centre.x - (HALF_WIDTH + BLOCK_RADIUS),
+                                centre.y - (HALF_HEIGHT + BLOCK_RADIUS)};
+    }
 
     u32 best = 0;
     for (u32 number = blockIdx.x % search.shares; number < search.block_count; number += search.shares) {
         if (threadIdx.x < frames) {
-            VelocitySearchFrame frame = search.frames[threadIdx.x];
-            int2 drift = search.drifts[usize(tile) * frames + threadIdx.x], block = search.blocks[number];
-            int column = left - BLOCK_RADIUS + rounded(drift.x + block.x * frame.block_shift);
-            int row = top - BLOCK_RADIUS + rounded(drift.y + block.y * frame.block_shift);
-            usize start = start_of(stage.layout, {frame.slot, {column, row}});
+            const SummedFrame& frame = window.frames[threadIdx.x];
+            auto moved = [&](float corner, int steps) {
+                return __float2int_rn(advanced(corner, steps * float(BLOCK_STEP), frame.share));
+            };
+            int2 block = search.blocks[number];
+            float2 corner = corners[threadIdx.x];
+            usize start =
+                start_of(stage.layout, {frame.slot, {moved(corner.x, block.x), moved(corner.y, block.y)}});
             starts[threadIdx.x] = {u32(start / 8), u32(start % 8 * 8)};
         }
         __syncthreads();
@@ -208,8 +249,8 @@ KERNEL __launch_bounds__(THREADS)
             int quarter = rows / MARGIN_HEIGHT, eight = lane() % ROW_LANES,
                 row = rows % MARGIN_HEIGHT + min(lane() / ROW_LANES, WARP_ROWS - 1);
             auto psi = reinterpret_cast<const float2*>(stage.psi) + row * (stage.layout.pitch / 8) + eight;
-            int first = quarter > 0 ? search.quarter_ends[quarter - 1] : 0;
-            uint4 sums = add_frames(psi, starts, first, search.quarter_ends[quarter]);
+            int first = quarter > 0 ? window.eighth_ends[2 * quarter - 1] : 0;
+            uint4 sums = add_frames(psi, starts, first, window.eighth_ends[2 * quarter + 1]);
             if (lane() < WARP_ROWS * ROW_LANES && eight < ROW_LANES - 1)
                 reinterpret_cast<uint4*>(quarters[quarter][row])[eight] = sums;
         }
@@ -227,23 +268,13 @@ DEVICE constexpr int eighth_shift(int step, int eighth) {
     return FIT_STEPS + (((step - FIT_STEPS) * (4 * eighth - 14) + 8) >> 4);
 }
 
-// Where the square around a seed starts in a frame. Unfused, so that it rounds as it does on the CPU.
-DEVICE usize stamp_start(const FrameStoreLayout& layout, const SeedFrame& frame, const SeedPath& seed) {
-    float pixel[2], scaled[2];
-    for (int axis = 0; axis < 2; axis++) {
-        pixel[axis] = __fadd_rn(seed.position[axis], __fmul_rn(seed.travel[axis], frame.share));
-        float doubled = __fdiv_rn(2 * pixel[axis] + 1, axis ? layout.height : layout.width);
-        scaled[axis] = clamp(doubled - 1, -MAX_EXTRAPOLATION, MAX_EXTRAPOLATION);
-    }
-    float x = scaled[0], y = scaled[1], xx = x * x, yy = y * y;
-    float terms[TERMS] = {1, x, y, xx, x * y, yy, xx * x, xx * y, x * yy, yy * y};
-    StampCorner corner = {frame.slot};
-    for (int axis = 0; axis < 2; axis++) {
-        for (int term = 0; term < TERMS; term++)
-            pixel[axis] = __fadd_rn(pixel[axis], __fmul_rn(frame.drift[axis][term], terms[term]));
-        corner.position[axis] = __float2int_rn(pixel[axis] - FIT_STAMP_SIDE / 2);
-    }
-    return start_of(layout, corner);
+// Where the square around a seed starts in a frame.
+DEVICE usize stamp_start(const FrameStoreLayout& layout, const SummedFrame& frame, const SeedPath& seed) {
+    float2 centre = locate(layout, frame,
+                           {advanced(seed.position[0], seed.travel[0], frame.share),
+                            advanced(seed.position[1], seed.travel[1], frame.share)});
+    auto edge = [](float centre) { return __float2int_rn(centre - FIT_STAMP_SIDE / 2); };
+    return start_of(layout, {frame.slot, {edge(centre.x), edge(centre.y)}});
 }
 
 // One thread block per seed.
@@ -253,15 +284,15 @@ KERNEL __launch_bounds__(THREADS)
     __shared__ usize starts[MAX_STORED_FRAMES];
     __shared__ int stamps[EIGHTHS][FIT_STAMP_SIDE][FIT_STAMP_SIDE];
     __shared__ int best;
-    int frames = fit.eighth_ends[EIGHTHS - 1], highest = int(SIGN);
+    int frames = fit.window.eighth_ends[EIGHTHS - 1], highest = int(SIGN);
     for (int frame = threadIdx.x; frame < frames; frame += THREADS)
-        starts[frame] = stamp_start(stage.layout, fit.frames[frame], fit.seeds[blockIdx.x]);
+        starts[frame] = stamp_start(stage.layout, fit.window.frames[frame], fit.seeds[blockIdx.x]);
     if (threadIdx.x == 0) best = highest;
     __syncthreads();
 
     // Each warp has an eighth.
     static_assert(WARPS == EIGHTHS);
-    int first = warp() > 0 ? fit.eighth_ends[warp() - 1] : 0, end = fit.eighth_ends[warp()];
+    int first = warp() > 0 ? fit.window.eighth_ends[warp() - 1] : 0, end = fit.window.eighth_ends[warp()];
     int sums[FIT_STAMP_SIDE] = {};
     for (int frame = first; frame < end && lane() < FIT_STAMP_SIDE; frame++) {
         const u8* column = reinterpret_cast<const u8*>(stage.psi) + starts[frame] + lane();

@@ -3,6 +3,11 @@
 #include "prelude.cuh"
 #include "generated/stack_frame_store.cuh"
 #include "generated/stack_seed_fit.cuh"
+#include "generated/stack_summed_frames.cuh"
+
+namespace {
+constexpr int SPIKE_PIXELS = 4;
+}
 
 struct StackKernelArgs {
     FrameStoreLayout layout;
@@ -16,35 +21,37 @@ static_assert(OFFSET_OF(StackKernelArgs, psi) == 16);
 static_assert(OFFSET_OF(StackKernelArgs, phi) == 24);
 static_assert(OFFSET_OF(StackKernelArgs, info) == 32);
 
+struct DeviceWindow {
+    SummedFrame* frames;
+    u32 eighth_ends[8];
+};
+static_assert(sizeof(DeviceWindow) == 40 && alignof(DeviceWindow) == 8);
+static_assert(OFFSET_OF(DeviceWindow, frames) == 0);
+static_assert(OFFSET_OF(DeviceWindow, eighth_ends) == 8);
+
 struct VelocitySearchKernelArgs {
-    VelocitySearchFrame* frames;
-    int2* drifts;
+    DeviceWindow window;
     int2* blocks;
     BestVelocitySum* best;
-    u32 quarter_ends[4];
     u32 block_count;
     u32 shares;
 };
-static_assert(sizeof(VelocitySearchKernelArgs) == 56 && alignof(VelocitySearchKernelArgs) == 8);
-static_assert(OFFSET_OF(VelocitySearchKernelArgs, frames) == 0);
-static_assert(OFFSET_OF(VelocitySearchKernelArgs, drifts) == 8);
-static_assert(OFFSET_OF(VelocitySearchKernelArgs, blocks) == 16);
-static_assert(OFFSET_OF(VelocitySearchKernelArgs, best) == 24);
-static_assert(OFFSET_OF(VelocitySearchKernelArgs, quarter_ends) == 32);
-static_assert(OFFSET_OF(VelocitySearchKernelArgs, block_count) == 48);
-static_assert(OFFSET_OF(VelocitySearchKernelArgs, shares) == 52);
+static_assert(sizeof(VelocitySearchKernelArgs) == 64 && alignof(VelocitySearchKernelArgs) == 8);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, window) == 0);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, blocks) == 40);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, best) == 48);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, block_count) == 56);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, shares) == 60);
 
 struct SeedFitKernelArgs {
-    SeedFrame* frames;
+    DeviceWindow window;
     SeedPath* seeds;
     SeedFit* fits;
-    u32 eighth_ends[8];
 };
 static_assert(sizeof(SeedFitKernelArgs) == 56 && alignof(SeedFitKernelArgs) == 8);
-static_assert(OFFSET_OF(SeedFitKernelArgs, frames) == 0);
-static_assert(OFFSET_OF(SeedFitKernelArgs, seeds) == 8);
-static_assert(OFFSET_OF(SeedFitKernelArgs, fits) == 16);
-static_assert(OFFSET_OF(SeedFitKernelArgs, eighth_ends) == 24);
+static_assert(OFFSET_OF(SeedFitKernelArgs, window) == 0);
+static_assert(OFFSET_OF(SeedFitKernelArgs, seeds) == 40);
+static_assert(OFFSET_OF(SeedFitKernelArgs, fits) == 48);
 
 struct CoaddKernelArgs {
     StampCorner* corners;

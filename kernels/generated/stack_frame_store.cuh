@@ -10,10 +10,10 @@ constexpr int STACK_TILE_HEIGHT = 32;
 constexpr int STACK_CELL = 8;
 constexpr int QUARTERS = 4;
 constexpr int BLOCK_RADIUS = 2;
-constexpr int FRACTION_BITS = 8;
 constexpr int COADD_SIDE = 32;
 constexpr int MAX_WINDOW_FRAMES = 128;
 constexpr int MAX_STORED_FRAMES = 1024;
+constexpr double BLOCK_STEP = 13.333333333333332;
 constexpr int MARGIN_WIDTH = 80;
 constexpr int MARGIN_HEIGHT = 36;
 constexpr float STACK_CLIP = 4.0f;
@@ -51,14 +51,6 @@ struct CoaddStamp {
 static_assert(sizeof(CoaddStamp) == 8192 && alignof(CoaddStamp) == 4);
 static_assert(OFFSET_OF(CoaddStamp, psi) == 0);
 static_assert(OFFSET_OF(CoaddStamp, phi) == 4096);
-
-struct VelocitySearchFrame {
-    u32 slot;
-    int block_shift;
-};
-static_assert(sizeof(VelocitySearchFrame) == 8 && alignof(VelocitySearchFrame) == 4);
-static_assert(OFFSET_OF(VelocitySearchFrame, slot) == 0);
-static_assert(OFFSET_OF(VelocitySearchFrame, block_shift) == 4);
 
 struct BestVelocitySum {
     u32 value;

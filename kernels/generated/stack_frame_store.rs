@@ -8,10 +8,10 @@ const _: () = {
     assert!(STACK_CELL == 8, "STACK_CELL has changed; run `make ptx`");
     assert!(QUARTERS == 4, "QUARTERS has changed; run `make ptx`");
     assert!(BLOCK_RADIUS == 2, "BLOCK_RADIUS has changed; run `make ptx`");
-    assert!(FRACTION_BITS == 8, "FRACTION_BITS has changed; run `make ptx`");
     assert!(COADD_SIDE == 32, "COADD_SIDE has changed; run `make ptx`");
     assert!(MAX_WINDOW_FRAMES == 128, "MAX_WINDOW_FRAMES has changed; run `make ptx`");
     assert!(MAX_STORED_FRAMES == 1024, "MAX_STORED_FRAMES has changed; run `make ptx`");
+    assert!(BLOCK_STEP == 13.333333333333332, "BLOCK_STEP has changed; run `make ptx`");
     assert!(MARGIN_WIDTH == 80, "MARGIN_WIDTH has changed; run `make ptx`");
     assert!(MARGIN_HEIGHT == 36, "MARGIN_HEIGHT has changed; run `make ptx`");
     assert!(STACK_CLIP == 4.0, "STACK_CLIP has changed; run `make ptx`");
@@ -42,12 +42,6 @@ const _: () = {
     let _: fn(CoaddStamp) -> [[i32; COADD_SIDE]; COADD_SIDE] = |value| value.phi;
     assert!(size_of::<CoaddStamp>() == 8192 && align_of::<CoaddStamp>() == 4, "CoaddStamp has changed; run `make ptx`");
     let _ = |CoaddStamp { psi: _, phi: _ }| ();
-    assert!(std::mem::offset_of!(VelocitySearchFrame, slot) == 0, "VelocitySearchFrame has changed; run `make ptx`");
-    let _: fn(VelocitySearchFrame) -> u32 = |value| value.slot;
-    assert!(std::mem::offset_of!(VelocitySearchFrame, block_shift) == 4, "VelocitySearchFrame has changed; run `make ptx`");
-    let _: fn(VelocitySearchFrame) -> i32 = |value| value.block_shift;
-    assert!(size_of::<VelocitySearchFrame>() == 8 && align_of::<VelocitySearchFrame>() == 4, "VelocitySearchFrame has changed; run `make ptx`");
-    let _ = |VelocitySearchFrame { slot: _, block_shift: _ }| ();
     assert!(std::mem::offset_of!(BestVelocitySum, 0) == 0, "BestVelocitySum has changed; run `make ptx`");
     let _: fn(BestVelocitySum) -> u32 = |value| value.0;
     assert!(size_of::<BestVelocitySum>() == 4 && align_of::<BestVelocitySum>() == 4, "BestVelocitySum has changed; run `make ptx`");

@@ -3,24 +3,12 @@
 #include "prelude.cuh"
 
 namespace {
-constexpr int EIGHTHS = 8;
 constexpr int FIT_SIDE = 12;
 constexpr int FIT_STEPS = 3;
 constexpr int FIT_STAMP_SIDE = 18;
 constexpr int FIT_NUMBER_BITS = 13;
-constexpr float MAX_EXTRAPOLATION = 2.0f;
 constexpr int STEP_COUNT = 7;
 }
-
-struct SeedFrame {
-    u32 slot;
-    float share;
-    float drift[2][10];
-};
-static_assert(sizeof(SeedFrame) == 88 && alignof(SeedFrame) == 4);
-static_assert(OFFSET_OF(SeedFrame, slot) == 0);
-static_assert(OFFSET_OF(SeedFrame, share) == 4);
-static_assert(OFFSET_OF(SeedFrame, drift) == 8);
 
 struct SeedPath {
     float position[2];

@@ -7,7 +7,8 @@ use rayon::prelude::*;
 
 use super::config::Config;
 use super::frame_store::*;
-use super::seed_fit::{SeedFit, SeedPath, SeedWindow, fit_seed};
+use super::seed_fit::{SeedFit, SeedPath, fit_seed};
+use super::summed_frames::SummedFrames;
 use super::sweep::search_tiles;
 use crate::backend::cpu::{self, CpuArena};
 use crate::core::frame::{Detection, Shape};
@@ -135,11 +136,11 @@ impl CpuStage for Cpu {
 }
 
 impl FrameStore for &Cpu {
-    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestVelocitySum>> {
-        Ok(search_tiles(&self.layout, &self.psi, search))
+    fn search_velocities(&self, window: &SummedFrames, blocks: &[[i32; 2]]) -> Result<Vec<BestVelocitySum>> {
+        Ok(search_tiles(&self.layout, &self.psi, window, blocks))
     }
 
-    fn fit_seeds(&self, window: &SeedWindow, seeds: &[SeedPath]) -> Result<Vec<SeedFit>> {
+    fn fit_seeds(&self, window: &SummedFrames, seeds: &[SeedPath]) -> Result<Vec<SeedFit>> {
         let fit = |seed| fit_seed(&self.layout, &self.psi, &self.phi, window, seed);
         Ok(seeds.par_iter().with_min_len(16).map(fit).collect())
     }

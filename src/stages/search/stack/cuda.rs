@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use super::config::Config;
 use super::cpu::Cpu;
 use super::frame_store::*;
-use super::seed_fit::{EIGHTHS, SeedFit, SeedFrame, SeedPath, SeedWindow};
+use super::seed_fit::{SeedFit, SeedPath};
+use super::summed_frames::{EIGHTHS, SummedFrame, SummedFrames};
 use crate::backend::cuda::{self, ComputeStream, CudaArena, DevicePointer, GpuStreams, LaunchGrid, Launcher};
 use crate::core::buffer::PooledBuffer;
 use crate::core::frame::Shape;
@@ -18,6 +19,8 @@ use crate::stages::common::{CudaStage, Pass};
 
 /// A small frame's velocity blocks are shared out until a search has about this many thread blocks.
 const SEARCH_THREAD_BLOCKS: usize = 4096;
+/// The pixels that one thread of `stack_mask_spikes` examines.
+const SPIKE_PIXELS: usize = 4;
 const COADDS_PER_LAUNCH: usize = 1024;
 /// Pinned memory is taken for a multiple of this many coadds, so that one block serves again and again.
 const COADDS_PER_BUFFER: usize = 4096;
@@ -40,14 +43,20 @@ struct StackKernelArgs {
     info: DevicePointer<StoredFrameInfo>,
 }
 
+/// [`SummedFrames`] on the device.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct DeviceWindow {
+    frames: DevicePointer<SummedFrame>,
+    eighth_ends: [u32; EIGHTHS],
+}
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct VelocitySearchKernelArgs {
-    frames: DevicePointer<VelocitySearchFrame>,
-    drifts: DevicePointer<[i32; 2]>,
+    window: DeviceWindow,
     blocks: DevicePointer<[i32; 2]>,
     best: DevicePointer<BestVelocitySum>,
-    quarter_ends: [u32; QUARTERS],
     block_count: u32,
     /// Thread blocks per tile.
     shares: u32,
@@ -56,10 +65,9 @@ struct VelocitySearchKernelArgs {
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct SeedFitKernelArgs {
-    frames: DevicePointer<SeedFrame>,
+    window: DeviceWindow,
     seeds: DevicePointer<SeedPath>,
     fits: DevicePointer<SeedFit>,
-    eighth_ends: [u32; EIGHTHS],
 }
 
 #[repr(C)]
@@ -74,8 +82,6 @@ struct CoaddKernelArgs {
 /// The stage on a GPU.
 #[derive(Clone, Copy)]
 pub struct Cuda {
-    /// The most frames that `search` has room for.
-    window: usize,
     planes: StackKernelArgs,
     search: VelocitySearchKernelArgs,
     seed_fit: SeedFitKernelArgs,
@@ -92,8 +98,8 @@ impl Cuda {
             "a GPU can store 64 GiB of frames; lower stack.memory"
         );
         let slots = layout.slots as usize;
+        let window = DeviceWindow { frames: arena.zeros(slots)?, eighth_ends: [0; EIGHTHS] };
         Ok(Self {
-            window: config.window(),
             planes: StackKernelArgs {
                 layout,
                 psi: arena.persistent(layout.length())?,
@@ -101,19 +107,16 @@ impl Cuda {
                 info: arena.persistent(1)?,
             },
             search: VelocitySearchKernelArgs {
-                frames: arena.zeros(config.window())?,
-                drifts: arena.zeros(config.window() * tiles(shape).pixels())?,
+                window,
                 blocks: arena.zeros(MAX_VELOCITY_BLOCKS)?,
                 best: arena.zeros(cells(shape).pixels())?,
-                quarter_ends: [0; QUARTERS],
                 block_count: 0,
                 shares: 0,
             },
             seed_fit: SeedFitKernelArgs {
-                frames: arena.zeros(slots)?,
+                window,
                 seeds: arena.zeros(SEEDS_PER_LAUNCH)?,
                 fits: arena.zeros(SEEDS_PER_LAUNCH)?,
-                eighth_ends: [0; EIGHTHS],
             },
             coadd: CoaddKernelArgs {
                 corners: arena.zeros(COADDS_PER_LAUNCH * slots)?,
@@ -152,7 +155,12 @@ impl CudaStage for Cuda {
             gpu.queue(kernel::stack_next_slot, LaunchGrid::single(1), *frame, planes)?;
             gpu.queue(kernel::stack_store, LaunchGrid::threads(width.div_ceil(4) * height), *frame, planes)?;
             gpu.queue(kernel::stack_mask, LaunchGrid::grid_stride(), *frame, planes)?;
-            gpu.queue(kernel::stack_mask_spikes, LaunchGrid::threads(width * height), *frame, planes)
+            gpu.queue(
+                kernel::stack_mask_spikes,
+                LaunchGrid::threads((width * height).div_ceil(SPIKE_PIXELS)),
+                *frame,
+                planes,
+            )
         }
     }
 
@@ -174,30 +182,35 @@ impl<'a> CudaFrameStore<'a> {
     fn new(stage: Cuda, streams: &'a GpuStreams) -> Self {
         Self { stage, streams, seeding: ComputeStream::Front.into(), coadding: ComputeStream::Back.into() }
     }
+
+    /// Where the frames of `window` go, if they are stored and at most so many.
+    fn room_for(&self, window: &SummedFrames, most: usize) -> Result<DeviceWindow> {
+        let (&SummedFrames { ref frames, eighth_ends }, slots) = (window, self.stage.planes.layout.slots);
+        let is_stored =
+            frames.len() <= most.min(slots as usize) && frames.iter().all(|frame| frame.slot < slots);
+        let is_whole = eighth_ends.is_sorted() && eighth_ends[EIGHTHS - 1] as usize == frames.len();
+        ensure!(is_stored && is_whole, "the window does not fit the frame store");
+        Ok(DeviceWindow { eighth_ends, ..self.stage.search.window })
+    }
 }
 
 impl FrameStore for CudaFrameStore<'_> {
-    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestVelocitySum>> {
-        let VelocitySearch { frames, quarter_ends, drifts, blocks } = search;
-        let (Cuda { planes, search: mut args, .. }, streams) = (self.stage, self.streams);
-        let (slots, shape) = (planes.layout.slots, planes.layout.shape());
-        let tiles = tiles(shape).pixels();
-        let fits = frames.len() <= self.stage.window && frames.iter().all(|frame| frame.slot < slots);
-        let is_whole =
-            drifts.len() == tiles * frames.len() && quarter_ends[QUARTERS - 1] as usize == frames.len();
-        ensure!(
-            fits && is_whole && quarter_ends.is_sorted() && blocks.len() <= MAX_VELOCITY_BLOCKS,
-            "the search does not fit the frame store"
-        );
+    fn search_velocities(&self, window: &SummedFrames, blocks: &[[i32; 2]]) -> Result<Vec<BestVelocitySum>> {
+        let (Cuda { planes, search, .. }, streams) = (self.stage, self.streams);
+        ensure!(blocks.len() <= MAX_VELOCITY_BLOCKS, "the search has too many velocities");
+        let (shape, tiles) = (planes.layout.shape(), tiles(planes.layout.shape()).pixels());
         let shares = SEARCH_THREAD_BLOCKS.div_ceil(tiles).min(blocks.len()).max(1);
-        (args.quarter_ends, args.block_count, args.shares) =
-            (*quarter_ends, blocks.len() as u32, shares as u32);
+        let args = VelocitySearchKernelArgs {
+            window: self.room_for(window, MAX_WINDOW_FRAMES)?,
+            block_count: blocks.len() as u32,
+            shares: shares as u32,
+            ..search
+        };
         let grid = LaunchGrid::blocks(tiles * shares);
         let mut best = vec![BestVelocitySum::zeroed(); cells(shape).pixels()];
         // SAFETY: the lengths were checked against the allocations, and the stream reads `best` before it writes it.
         streams.run_on(*self.seeding.lock(), |gpu| unsafe {
-            gpu.upload(frames, args.frames)?;
-            gpu.upload(drifts, args.drifts)?;
+            gpu.upload(&window.frames, args.window.frames)?;
             gpu.upload(blocks, args.blocks)?;
             gpu.upload(&best, args.best)?;
             gpu.queue(kernel::stack_search, grid, planes, args)?;
@@ -206,21 +219,15 @@ impl FrameStore for CudaFrameStore<'_> {
         Ok(best)
     }
 
-    fn fit_seeds(&self, window: &SeedWindow, seeds: &[SeedPath]) -> Result<Vec<SeedFit>> {
+    fn fit_seeds(&self, window: &SummedFrames, seeds: &[SeedPath]) -> Result<Vec<SeedFit>> {
         let (Cuda { planes, seed_fit, .. }, streams) = (self.stage, self.streams);
-        let (SeedWindow { frames, eighth_ends }, slots) = (window, planes.layout.slots);
-        let is_stored = frames.len() <= slots as usize && frames.iter().all(|frame| frame.slot < slots);
-        ensure!(
-            is_stored && eighth_ends.is_sorted() && eighth_ends[EIGHTHS - 1] as usize == frames.len(),
-            "the seeds' window does not fit the frame store"
-        );
-        let args = SeedFitKernelArgs { eighth_ends: *eighth_ends, ..seed_fit };
+        let args = SeedFitKernelArgs { window: self.room_for(window, MAX_STORED_FRAMES)?, ..seed_fit };
         let mut fits = bytemuck::zeroed_vec(seeds.len());
         for (seeds, fits) in seeds.chunks(SEEDS_PER_LAUNCH).zip(fits.chunks_mut(SEEDS_PER_LAUNCH)) {
             let grid = LaunchGrid::blocks(seeds.len());
             // SAFETY: there is room for this many frames and seeds.
             streams.run_on(*self.seeding.lock(), |gpu| unsafe {
-                gpu.upload(frames, args.frames)?;
+                gpu.upload(&window.frames, args.window.frames)?;
                 gpu.upload(seeds, args.seeds)?;
                 gpu.queue(kernel::stack_fit_seeds, grid, planes, args)?;
                 gpu.download(args.fits, fits)

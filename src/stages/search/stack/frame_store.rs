@@ -8,7 +8,8 @@ use std::ops::Deref;
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
-use super::seed_fit::{SeedFit, SeedPath, SeedWindow};
+use super::seed_fit::{SeedFit, SeedPath};
+use super::summed_frames::SummedFrames;
 use crate::core::frame::Shape;
 
 crate::core::share_with_cuda!("stack_frame_store");
@@ -24,15 +25,13 @@ pub const STACK_TILE_WIDTH: usize = 64;
 pub const STACK_TILE_HEIGHT: usize = 32;
 /// The side of a cell, in pixels. Each cell keeps only its best sum.
 pub const STACK_CELL: usize = 8;
-/// A window's time is cut into this many equal parts.
+/// The velocity search cuts a window's time into this many equal parts.
 pub const QUARTERS: usize = 4;
 /// A velocity block has the velocities up to this many steps to either side of its central one, on each axis.
 pub const BLOCK_RADIUS: usize = 2;
-/// Offsets in a [`VelocitySearch`] have this many bits of fraction.
-pub const FRACTION_BITS: usize = 8;
 /// The side of a [`CoaddStamp`], in pixels.
 pub const COADD_SIDE: usize = 32;
-/// The most frames in a [`VelocitySearch`].
+/// The most frames in a velocity search.
 pub const MAX_WINDOW_FRAMES: usize = 128;
 /// The most frames that are stored.
 pub const MAX_STORED_FRAMES: usize = 1024;
@@ -61,11 +60,12 @@ pub const MAX_MASK_RADIUS: f32 = 48.0;
 
 /// The stored frames, on either device.
 pub trait FrameStore: Sync {
-    /// For each cell, row after row, the highest sum of psi along any of the velocities.
-    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestVelocitySum>>;
+    /// For each cell, row after row, the highest sum of psi along any velocity of these `blocks`. Each is given by its
+    /// central velocity, in units of [`BLOCK_STEP`].
+    fn search_velocities(&self, window: &SummedFrames, blocks: &[[i32; 2]]) -> Result<Vec<BestVelocitySum>>;
 
     /// For each seed, the best of the paths around it.
-    fn fit_seeds(&self, window: &SeedWindow, seeds: &[SeedPath]) -> Result<Vec<SeedFit>>;
+    fn fit_seeds(&self, window: &SummedFrames, seeds: &[SeedPath]) -> Result<Vec<SeedFit>>;
 
     /// Sums each list of stamps into one. There must be a list, and a list holds no frame twice.
     fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<CoaddStamps>;
@@ -119,29 +119,6 @@ pub struct CoaddStamp {
     pub phi: [[i32; COADD_SIDE]; COADD_SIDE],
 }
 
-/// A window of frames, and the velocities along which to sum it.
-#[derive(Default)]
-pub struct VelocitySearch {
-    /// In the order of their times.
-    pub frames: Vec<VelocitySearchFrame>,
-    /// How many frames come before the end of each quarter.
-    pub quarter_ends: [u32; QUARTERS],
-    /// For each tile and then each frame, how far the stars there are from their position in the window's middle.
-    pub drifts: Vec<[i32; 2]>,
-    /// The central velocity of each velocity block, in units of [`BLOCK_STEP`].
-    pub blocks: Vec<[i32; 2]>,
-}
-
-/// One frame of a [`VelocitySearch`].
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct VelocitySearchFrame {
-    /// The slot that holds the frame.
-    pub slot: u32,
-    /// How far an object at one [`BLOCK_STEP`] has moved since the window's middle.
-    pub block_shift: i32,
-}
-
 /// A sum in the high 16 bits and its velocity block in the low ones, so that higher sums compare as greater.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
@@ -158,7 +135,7 @@ impl BestVelocitySum {
         (self.0 >> 16) as i32 + i32::from(i16::MIN)
     }
 
-    /// The index in [`VelocitySearch::blocks`].
+    /// The index of its velocity block.
     pub fn block(self) -> usize {
         (self.0 & 0xffff) as usize
     }

@@ -18,6 +18,7 @@ mod rejections;
 mod seed_fit;
 mod seeds;
 pub mod selftest;
+mod summed_frames;
 mod sweep;
 mod targets;
 mod window;
@@ -36,6 +37,7 @@ pub use self::frame_store::FrameStore;
 use self::frame_store::StoredFrameInfo;
 use self::object::StackedObject;
 use self::rejections::RejectionLog;
+use self::seeds::FittedPaths;
 pub use self::targets::{StackTarget, TargetRegion};
 use self::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES, split_from_end};
 use crate::core::frame::{FrameOrigin, Pose};
@@ -174,16 +176,21 @@ impl StackSearch {
                 windows.push((level, window));
             }
         }
+        let mut latest: Option<(usize, FittedPaths)> = None;
         let mut seed = |next: usize| {
+            // Ranking all of a window's seeds can wait until its few strong ones are being tested.
+            if let Some((level, fitted)) = latest.take().filter(|(level, _)| level + 1 < sizes.len()) {
+                self.levels[level].seeds.extend(fitted.motions());
+            }
             let Some(&(level, ref window)) = windows.get(next) else { return anyhow::Ok(Vec::new()) };
-            let seeds = if level == 0 {
+            let fitted = if level == 0 {
                 self.speed = window.speed();
-                seeds::from_every_velocity(frame_store, window)?
+                FittedPaths::of_every_velocity(frame_store, window)?
             } else {
-                seeds::from_shorter(frame_store, window, &self.levels[level - 1].seeds)?
+                FittedPaths::of_shorter(frame_store, window, &self.levels[level - 1].seeds)?
             };
-            self.levels[level].seeds.extend(seeds.iter().map(|seed| seed.motion));
-            let mut seed_sets = vec![PromisingSeeds::of(frame_store, window, &seeds)?];
+            let mut seed_sets = vec![PromisingSeeds::of(frame_store, window, &fitted.strong_seeds())?];
+            latest = Some((level, fitted));
             let targets = targets::of(window, &self.config, predict);
             for found in targets::seeds_of(frame_store, window, &targets)? {
                 let (false_tracks, target_squares) =

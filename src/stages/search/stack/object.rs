@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::{CandidateSeed, CandidateTimeBin, StackCandidate};
@@ -283,7 +284,7 @@ pub fn measure_points(
     let results = with_coadds(store, objects, specs_of, |object, coadds| {
         let time = |coadd: &Coadd| window.exposures[coadd.spec.frames.end - 1].time;
         let result = |coadd| (time(coadd), coadd.sample([0.0; 2]), object.point(coadd, window));
-        Vec::from_iter(coadds.iter().map(result))
+        coadds.par_iter().map(result).collect::<Vec<_>>()
     })?;
     for (object, results) in objects.iter_mut().zip(results) {
         for (time, sum, peak) in results {

@@ -7,44 +7,20 @@ use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
 
 use super::frame_store::{FrameStoreLayout, StampCorner};
-use crate::core::pose::{TERMS, monomials};
+use super::summed_frames::{EIGHTHS, SummedFrame, SummedFrames};
 
 crate::core::share_with_cuda!("stack_seed_fit");
 
-/// The window's time is cut into this many equal parts, each of which is summed along the seed.
-pub const EIGHTHS: usize = 8;
 /// The side of the square of positions that are tried: a cell and a margin.
 pub const FIT_SIDE: usize = 12;
 /// The travel over the window is changed by up to this many steps to either side, on each axis.
 pub const FIT_STEPS: usize = 3;
 /// In pixels. The outer eighths move by about one pixel for each step.
 pub const FIT_STEP: f64 = 2.0;
-/// The side of the square that is summed in each eighth.
+/// The side of the square that is summed along the seed, in each eighth of the window.
 pub const FIT_STAMP_SIDE: usize = FIT_SIDE + 2 * FIT_STEPS;
 /// A sum and the number of its path are compared as one integer, of which the number takes this many bits.
 pub const FIT_NUMBER_BITS: usize = 13;
-/// A frame's drift is not extrapolated further than this from its centre, in half frames.
-pub const MAX_EXTRAPOLATION: f32 = 2.0;
-
-/// The frames on which seeds are fitted.
-pub struct SeedWindow {
-    /// In the order of their times.
-    pub frames: Vec<SeedFrame>,
-    /// How many frames come before the end of each eighth.
-    pub eighth_ends: [u32; EIGHTHS],
-}
-
-/// One frame of a [`SeedWindow`].
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct SeedFrame {
-    /// The slot that holds the frame.
-    pub slot: u32,
-    /// Its time since the window's middle, as a share of the window's.
-    pub share: f32,
-    /// For x and for y, a cubic that gives how far a star of the middle frame has moved by this one.
-    pub drift: [[f32; TERMS]; 2],
-}
 
 /// A straight path, in the pixels of the window's middle frame.
 #[repr(C)]
@@ -98,16 +74,10 @@ fn shift(step: usize, eighth: usize) -> usize {
 
 /// Where the square around a seed starts in a frame's planes.
 #[inline(always)]
-fn stamp_start(layout: &FrameStoreLayout, frame: &SeedFrame, seed: &SeedPath) -> usize {
-    let sides = [layout.shape().width, layout.shape().height];
-    let pixel: [f32; 2] = from_fn(|axis| seed.position[axis] + seed.travel[axis] * frame.share);
-    let terms = monomials(from_fn(|axis| {
-        ((2.0 * pixel[axis] + 1.0) / sides[axis] as f32 - 1.0).clamp(-MAX_EXTRAPOLATION, MAX_EXTRAPOLATION)
-    }));
-    let position = from_fn(|axis| {
-        let moved = (0..TERMS).fold(pixel[axis], |sum, term| sum + frame.drift[axis][term] * terms[term]);
-        (moved - (FIT_STAMP_SIDE / 2) as f32).round_ties_even() as i32
-    });
+fn stamp_start(layout: &FrameStoreLayout, frame: &SummedFrame, seed: &SeedPath) -> usize {
+    let centre =
+        frame.locate(layout.shape(), from_fn(|axis| seed.position[axis] + seed.travel[axis] * frame.share));
+    let position = centre.map(|part| (part - (FIT_STAMP_SIDE / 2) as f32).round_ties_even() as i32);
     layout.start(StampCorner { slot: frame.slot, position })
 }
 
@@ -117,7 +87,7 @@ pub fn fit_seed(
     layout: &FrameStoreLayout,
     psi: &[i8],
     phi: &[u8],
-    window: &SeedWindow,
+    window: &SummedFrames,
     seed: &SeedPath,
 ) -> SeedFit {
     /// Rows are added in whole SIMD vectors.

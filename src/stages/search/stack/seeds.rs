@@ -15,6 +15,7 @@ use super::frame_store::{
     BLOCK_STEP, BestVelocitySum, FrameStore, STACK_CELL, STACK_TILE_HEIGHT, STACK_TILE_WIDTH, cells,
 };
 use super::seed_fit::{SeedFit, SeedPath};
+use super::summed_frames::SummedFrames;
 use super::window::StackWindow;
 use crate::core::frame::Shape;
 use crate::core::statistics::{descending, median, sortable};
@@ -42,17 +43,68 @@ pub struct Seed {
     pub sum: PsiPhi,
 }
 
-/// The best seeds of all velocities in a window, the best first.
-pub fn from_every_velocity(store: &dyn FrameStore, window: &StackWindow) -> Result<Vec<Seed>> {
-    let (search, cells) = (window.velocity_search(), cells(window.layout.shape));
-    let best = trace::in_span("sweep", None, || store.search_velocities(&search))?;
-    let path = |cell: usize| SeedPath {
-        position: [cell % cells.width, cell / cells.width]
-            .map(|index| (index * STACK_CELL + STACK_CELL / 2) as f32),
-        travel: search.blocks[best[cell].block()].map(|blocks| (BLOCK_STEP * f64::from(blocks)) as f32),
-    };
-    let chosen = highest(&contrasts(&best, cells), best.len().max(MIN_CELLS) / CELLS_PER_SEED);
-    fit(store, window, &Vec::from_iter(chosen.into_iter().map(path)))
+/// The paths that were tried in one window, each moved to the best one near it.
+pub struct FittedPaths<'a> {
+    window: &'a StackWindow<'a>,
+    fits: Vec<(SeedPath, PsiPhi)>,
+}
+
+impl<'a> FittedPaths<'a> {
+    /// The best of all velocities.
+    pub fn of_every_velocity(store: &dyn FrameStore, window: &'a StackWindow) -> Result<Self> {
+        let (frames, blocks) = (window.summed_frames(), window.velocity_blocks());
+        let best = trace::in_span("sweep", None, || store.search_velocities(&frames, &blocks))?;
+        let cells = cells(window.layout.shape);
+        let path = |cell: usize| SeedPath {
+            position: [cell % cells.width, cell / cells.width]
+                .map(|index| (index * STACK_CELL + STACK_CELL / 2) as f32),
+            travel: blocks[best[cell].block()].map(|steps| (BLOCK_STEP * f64::from(steps)) as f32),
+        };
+        let chosen = highest(&contrasts(&best, cells), best.len().max(MIN_CELLS) / CELLS_PER_SEED);
+        Ok(Self { window, fits: fit_in(store, &frames, &Vec::from_iter(chosen.into_iter().map(path)))? })
+    }
+
+    /// Those `motions` of shorter windows that lie within this one.
+    pub fn of_shorter(
+        store: &dyn FrameStore,
+        window: &'a StackWindow,
+        motions: &[LinearMotion],
+    ) -> Result<Self> {
+        let is_within =
+            |motion: &&LinearMotion| 2.0 * (motion.time - window.time()).abs() < window.duration();
+        let within = motions.par_iter().with_min_len(SEEDS_PER_TASK).filter(is_within);
+        let paths: Vec<SeedPath> = within.map(|motion| window.path_of(motion)).collect();
+        Ok(Self { window, fits: fit_paths(store, window, &paths)? })
+    }
+
+    /// The few seeds that could be [`promising`], the best first.
+    pub fn strong_seeds(&self) -> Vec<Seed> {
+        self.seeds_from(HALF_WINDOW_SHARE * self.window.threshold(self.window.frames.clone()))
+    }
+
+    /// The motions of all the seeds, which a longer window takes up.
+    pub fn motions(&self) -> impl Iterator<Item = LinearMotion> {
+        self.seeds_from(0.0).into_iter().map(|seed| seed.motion)
+    }
+
+    /// The best of those that have this significance and differ from each other, in order.
+    fn seeds_from(&self, least: f64) -> Vec<Seed> {
+        let count = cells(self.window.layout.shape).pixels().max(MIN_CELLS) / CELLS_PER_KEPT_SEED;
+        let strong = Vec::from_iter(self.fits.iter().filter(|(_, sum)| sum.significance() >= least));
+        let round = |(path, _): &&(SeedPath, PsiPhi)| {
+            let rounded = |vector: [f32; 2], step: f32| vector.map(|part| (part / step).round() as i32);
+            [rounded(path.position, SAME_PATH[0]), rounded(path.travel, SAME_PATH[1])]
+        };
+        let (ranked, rounded): (_, Vec<_>) = rayon::join(
+            || descending(strong.iter().map(|(_, sum)| sum.significance() as f32)),
+            || strong.par_iter().with_min_len(SEEDS_PER_TASK).map(round).collect(),
+        );
+        let mut taken = HashSet::with_capacity_and_hasher(count.min(strong.len()), FixedState::default());
+        let kept = ranked.filter(|&index| taken.insert(rounded[index])).take(count);
+        let kept = Vec::from_iter(kept.map(|index| strong[index]));
+        let seed = |&(path, sum): &(SeedPath, PsiPhi)| Seed { motion: self.window.motion_of(&path), sum };
+        kept.into_par_iter().with_min_len(SEEDS_PER_TASK).map(seed).collect()
+    }
 }
 
 /// The indices of the `count` highest values, of which ties go to the lower. They stay in order, since neighbouring
@@ -71,22 +123,6 @@ fn highest(values: &[f32], count: usize) -> Vec<usize> {
     }
     chosen.truncate(taken);
     chosen
-}
-
-/// The best seeds near those `motions` of shorter windows that lie within this one, the best first.
-pub fn from_shorter(
-    store: &dyn FrameStore,
-    window: &StackWindow,
-    motions: &[LinearMotion],
-) -> Result<Vec<Seed>> {
-    let is_within = |motion: &&LinearMotion| 2.0 * (motion.time - window.time()).abs() < window.duration();
-    let paths: Vec<SeedPath> = motions
-        .par_iter()
-        .with_min_len(SEEDS_PER_TASK)
-        .filter(is_within)
-        .map(|motion| window.path_of(motion))
-        .collect();
-    fit(store, window, &paths)
 }
 
 /// The motions of those `seeds` that may reach the threshold once they are fitted on coadds. Those cost far more than
@@ -110,31 +146,18 @@ pub fn fit_paths(
     window: &StackWindow,
     paths: &[SeedPath],
 ) -> Result<Vec<(SeedPath, PsiPhi)>> {
-    if paths.is_empty() {
-        return Ok(Vec::new());
-    }
-    let frames = window.seed_window();
-    let fits = trace::in_span("fit seeds", None, || store.fit_seeds(&frames, paths))?;
+    if paths.is_empty() { Ok(Vec::new()) } else { fit_in(store, &window.summed_frames(), paths) }
+}
+
+fn fit_in(
+    store: &dyn FrameStore,
+    frames: &SummedFrames,
+    paths: &[SeedPath],
+) -> Result<Vec<(SeedPath, PsiPhi)>> {
+    let fits = trace::in_span("fit seeds", None, || store.fit_seeds(frames, paths))?;
     let fitted =
         |(fit, path): (&SeedFit, _)| (fit.path(path), PsiPhi::stored(fit.psi.into(), fit.phi.into()));
     Ok(fits.iter().zip(paths).map(fitted).collect())
-}
-
-fn fit(store: &dyn FrameStore, window: &StackWindow, paths: &[SeedPath]) -> Result<Vec<Seed>> {
-    let fitted = fit_paths(store, window, paths)?;
-    let count = cells(window.layout.shape).pixels().max(MIN_CELLS) / CELLS_PER_KEPT_SEED;
-    let mut taken = HashSet::with_capacity_and_hasher(count, FixedState::default());
-    let round = |(path, _): &(SeedPath, PsiPhi)| {
-        let rounded = |vector: [f32; 2], step: f32| vector.map(|part| (part / step).round() as i32);
-        [rounded(path.position, SAME_PATH[0]), rounded(path.travel, SAME_PATH[1])]
-    };
-    let (ranked, rounded): (_, Vec<_>) = rayon::join(
-        || descending(fitted.iter().map(|(_, sum)| sum.significance() as f32)),
-        || fitted.par_iter().with_min_len(SEEDS_PER_TASK).map(round).collect(),
-    );
-    let kept = Vec::from_iter(ranked.filter(|&index| taken.insert(rounded[index])).take(count));
-    let seed = |index: usize| Seed { motion: window.motion_of(&fitted[index].0), sum: fitted[index].1 };
-    Ok(kept.into_par_iter().with_min_len(SEEDS_PER_TASK).map(seed).collect())
 }
 
 /// Each cell's sum over the median of its tile, so that a noisy corner does not take all the seeds.

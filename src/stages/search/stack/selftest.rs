@@ -10,8 +10,9 @@ use rayon::prelude::*;
 use super::config::Config;
 use super::cpu::Cpu;
 use super::cuda::Cuda;
-use super::frame_store::{BLOCK_STEP, FrameStore, StampCorner, VelocitySearch};
-use super::seed_fit::{SeedPath, SeedWindow};
+use super::frame_store::{FrameStore, StampCorner};
+use super::seed_fit::SeedPath;
+use super::summed_frames::SummedFrames;
 use super::window::{StackWindow, StoredFrame};
 use crate::backend::cuda::{GpuStreams, StreamMode};
 use crate::backend::{Device, cpu, cuda};
@@ -25,6 +26,8 @@ const USUAL_SIZE: Shape = Shape { width: 2048, height: 2048 };
 const USUAL_FRAMES: u32 = 32;
 /// 13 blocks of 5 velocities along each axis.
 const TIMED_RADIUS: i32 = 6;
+
+type VelocitySearch = (SummedFrames, Vec<[i32; 2]>);
 
 /// One window of frames, written directly into the first slots.
 struct TestWindow {
@@ -65,15 +68,16 @@ impl TestWindow {
         })
     }
 
+    /// The frames and the velocity blocks of such a search.
     fn velocity_search(&self, times: &[f64], speed: f64) -> VelocitySearch {
-        self.planned(times, speed, |window| window.velocity_search())
+        self.planned(times, speed, |window| (window.summed_frames(), window.velocity_blocks()))
     }
 
     /// The search at an even cadence, over a square of velocity blocks of this radius.
     fn square_search(&self, radius: i32) -> VelocitySearch {
         let times: Vec<f64> = (0..self.config.frames).map(f64::from).collect();
         let blocks = (-radius..=radius).flat_map(|y| (-radius..=radius).map(move |x| [x, y])).collect();
-        VelocitySearch { blocks, ..self.velocity_search(&times, BLOCK_STEP) }
+        (self.velocity_search(&times, 1.0).0, blocks)
     }
 
     /// Puts the frames on a device, and works on them there.
@@ -91,30 +95,30 @@ fn random_pixel(StampCorner { slot, position: [x, y] }: StampCorner) -> (i8, u8)
     ((psi as i8).max(-i8::MAX), phi as u8)
 }
 
-/// With uneven times, stars that wander, and paths that leave the frame.
-fn awkward_search(window: &TestWindow, frames: u32) -> VelocitySearch {
-    let times: Vec<f64> = (0..frames).map(|frame| f64::from(frame).powf(1.2)).collect();
-    let mut search = window.velocity_search(&times, 30.0 / times[times.len() - 1]);
-    for (number, drift) in (0..).zip(&mut search.drifts) {
-        let [x, y, ..] = philox(2, [number, 0, 0, 0]);
-        *drift = [x, y].map(|word| i32::from(word as i16) / if number % 7 == 0 { 1 } else { 16 });
-    }
-    search
+/// Four numbers from -1 to 1.
+fn random_shares(counter: [u32; 4]) -> [f32; 4] {
+    philox(4, counter).map(|word| f32::from(word as i16) / 32768.0)
 }
 
-/// With uneven times, a field that warps, and paths that leave the frame.
-fn awkward_seeds(window: &TestWindow, frames: u32) -> (SeedWindow, Vec<SeedPath>) {
-    let random = |counter: [u32; 4]| philox(4, counter).map(|word| f32::from(word as i16) / 32768.0);
+/// With uneven times, a field that warps and jumps, and paths that leave the frame.
+fn awkward_search(window: &TestWindow, frames: u32) -> VelocitySearch {
     let times: Vec<f64> = (0..frames).map(|frame| f64::from(frame).powf(1.2)).collect();
-    let mut frames = window.planned(&times, 1.0, |window| window.seed_window());
-    for frame in &mut frames.frames {
-        frame.drift = from_fn(|axis| from_fn(|term| 3.0 * random([frame.slot, term as u32, 1, 0])[axis]));
+    let (mut summed, blocks) = window.velocity_search(&times, 30.0 / times[times.len() - 1]);
+    for frame in &mut summed.frames {
+        let pixels = if frame.slot % 7 == 0 { 100.0 } else { 3.0 };
+        let share = |axis: usize, term: usize| random_shares([frame.slot, term as u32, 1, 0])[axis];
+        frame.drift = from_fn(|axis| from_fn(|term| pixels * share(axis, term)));
     }
+    (summed, blocks)
+}
+
+/// In and around a frame of the odd size.
+fn awkward_seeds() -> Vec<SeedPath> {
     let seed = |number: u32| {
-        let [x, y, across, down] = random([number, 0, 0, 0]).map(|part| 200.0 * part);
+        let [x, y, across, down] = random_shares([number, 0, 0, 0]).map(|part| 200.0 * part);
         SeedPath { position: [x + 100.0, y + 100.0], travel: [across, down] }
     };
-    (frames, (0..500).map(seed).collect())
+    (0..500).map(seed).collect()
 }
 
 /// Of every length up to `frames`, in and around a frame of the odd size.
@@ -128,14 +132,13 @@ fn awkward_coadds(frames: u32) -> Vec<Vec<StampCorner>> {
 
 pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let window = TestWindow::new(ODD_SHAPE, USUAL_FRAMES, random_pixel)?;
-    let (search, coadds) = (awkward_search(&window, USUAL_FRAMES), awkward_coadds(USUAL_FRAMES));
+    let ((frames, blocks), coadds) = (awkward_search(&window, USUAL_FRAMES), awkward_coadds(USUAL_FRAMES));
     let coadds: Vec<&[StampCorner]> = coadds.iter().map(Vec::as_slice).collect();
-    let (frames, seeds) = awkward_seeds(&window, USUAL_FRAMES);
     let sums = |store: &dyn FrameStore| {
         Ok((
-            store.search_velocities(&search)?,
+            store.search_velocities(&frames, &blocks)?,
             store.coadd(&coadds)?.to_vec(),
-            store.fit_seeds(&frames, &seeds)?,
+            store.fit_seeds(&frames, &awkward_seeds())?,
         ))
     };
     let (ours, theirs) = (window.on_device(device.device(), sums)?, window.on_device(&Device::Cpu, sums)?);
@@ -155,11 +158,11 @@ fn differences<T: PartialEq>(ours: &[T], theirs: &[T]) -> f64 {
 pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(USUAL_SIZE);
     let window = TestWindow::new(shape, USUAL_FRAMES, random_pixel)?;
-    let search = window.square_search(TIMED_RADIUS);
+    let (frames, blocks) = window.square_search(TIMED_RADIUS);
     let times: Vec<f64> = window.on_device(device.device(), |store| {
         let seconds = |_| {
             let start = Instant::now();
-            store.search_velocities(&search).map(|_| start.elapsed().as_secs_f64())
+            store.search_velocities(&frames, &blocks).map(|_| start.elapsed().as_secs_f64())
         };
         (0..7).map(seconds).collect()
     })?;
@@ -184,9 +187,9 @@ mod tests {
     fn best_sums(
         window: &TestWindow,
         device: &dyn TestDevice,
-        search: &VelocitySearch,
+        (frames, blocks): &VelocitySearch,
     ) -> Vec<BestVelocitySum> {
-        window.on_device(device.device(), |store| store.search_velocities(search)).unwrap()
+        window.on_device(device.device(), |store| store.search_velocities(frames, blocks)).unwrap()
     }
 
     fn within(shape: Shape, corner: StampCorner) -> (i32, i32) {
@@ -199,18 +202,18 @@ mod tests {
     /// One frame at a time, along one of a block's velocities.
     fn plain_sum(
         shape: Shape,
-        search: &VelocitySearch,
+        summed: &SummedFrames,
         pixel: [usize; 2],
         block: [i32; 2],
         steps: [i32; 2],
     ) -> i32 {
-        let tile = pixel[1] / STACK_TILE_HEIGHT * tiles(shape).width + pixel[0] / STACK_TILE_WIDTH;
-        let frames = search.frames.iter().zip(&search.drifts[tile * search.frames.len()..]);
-        let psis = (0..).zip(frames).map(|(number, (frame, drift))| {
-            let quarter = search.quarter_ends.iter().position(|&end| number < end).unwrap();
+        let sides = [STACK_TILE_WIDTH, STACK_TILE_HEIGHT];
+        let centre = from_fn(|axis| (pixel[axis] / sides[axis] * sides[axis] + sides[axis] / 2) as f32);
+        let psis = (0..).zip(&summed.frames).map(|(number, frame)| {
+            let quarter = summed.eighth_ends.iter().position(|&end| number < end).unwrap() / 2;
             let position = [0, 1].map(|axis| {
-                let shifted =
-                    (f64::from(drift[axis] + block[axis] * frame.block_shift) / 256.0 + 0.5).floor();
+                let drift = f64::from(frame.locate(shape, centre)[axis] - centre[axis]);
+                let shifted = (drift + f64::from(block[axis]) * BLOCK_STEP * f64::from(frame.share)).round();
                 let stepped = f64::from(steps[axis]) * 8.0 / 3.0 * (quarter as f64 - 1.5) / 4.0;
                 pixel[axis] as i32 + (shifted + stepped.round()) as i32
             });
@@ -222,9 +225,10 @@ mod tests {
     fn each_cell_gets_its_highest_sum(device: &dyn TestDevice) {
         let shape = Shape { width: 70, height: 37 };
         let window = TestWindow::new(shape, 9, random_pixel).unwrap();
-        let mut search = awkward_search(&window, 9);
-        search.blocks = search.blocks.into_iter().step_by(7).collect();
-        assert!(search.blocks.len() >= 3);
+        let (frames, blocks) = awkward_search(&window, 9);
+        let search = (frames, Vec::from_iter(blocks.into_iter().step_by(7)));
+        let (frames, blocks) = &search;
+        assert!(blocks.len() >= 3);
         let found = best_sums(&window, device, &search);
         assert_eq!(found.len(), cells(shape).pixels());
         for (cell, best) in found.iter().enumerate() {
@@ -234,11 +238,11 @@ mod tests {
                 let paths = (0..STACK_CELL * STACK_CELL).flat_map(|n| (0..25).map(move |step| (n, step)));
                 let sum = |(n, step): (usize, i32)| {
                     let pixel = [left + n % STACK_CELL, top + n / STACK_CELL];
-                    plain_sum(shape, &search, pixel, block, [step % 5 - 2, step / 5 - 2])
+                    plain_sum(shape, frames, pixel, block, [step % 5 - 2, step / 5 - 2])
                 };
                 paths.map(sum).max().unwrap()
             };
-            assert_eq!(Some((best.sum(), best.block())), search.blocks.iter().map(highest).zip(0..).max());
+            assert_eq!(Some((best.sum(), best.block())), blocks.iter().map(highest).zip(0..).max());
         }
     }
 
@@ -291,7 +295,7 @@ mod tests {
             ((100.0 * (-0.5 * (x.hypot(y) / 1.8).powi(2)).exp()).round() as i8, 7)
         };
         let window = TestWindow::new(shape, 96, spot).unwrap();
-        let mut frames = window.planned(&times, 1.0, |window| window.seed_window());
+        let mut frames = window.planned(&times, 1.0, |window| window.summed_frames());
         frames.frames.iter_mut().for_each(|frame| frame.drift[0][0] = drift(frame.slot)[0]);
         let seeds = [truth, SeedPath { position: [64.0, 47.0], travel: [68.0, -27.0] }];
         let fits = window.on_device(device.device(), |store| store.fit_seeds(&frames, &seeds)).unwrap();

@@ -4,6 +4,7 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::frame_store::*;
+use super::summed_frames::{SummedFrame, SummedFrames};
 
 /// Neighbouring velocity blocks read much the same pixels, so this many sum a row while it is in the cache.
 const BLOCKS_PER_GROUP: usize = 4;
@@ -20,17 +21,18 @@ type CellMaxima = [[BestVelocitySum; STACK_TILE_WIDTH / STACK_CELL]; STACK_TILE_
 
 /// Each quarter of the window is summed along a block's central velocity, every frame at its true time. The block's
 /// 25 velocities then differ only in how those four sums are shifted.
-pub fn search_tiles(layout: &FrameStoreLayout, psi: &[i8], search: &VelocitySearch) -> Vec<BestVelocitySum> {
-    let across = tiles(layout.shape()).width;
-    let drifts = search.drifts.par_chunks(search.frames.len()).enumerate();
-    let maxima: Vec<CellMaxima> = drifts
-        .map(|(tile, drifts)| {
-            let corner = [tile % across * STACK_TILE_WIDTH, tile / across * STACK_TILE_HEIGHT];
-            search_tile(layout, psi, search, corner.map(|part| part as i32 - BLOCK_RADIUS as i32), drifts)
-        })
-        .collect();
+pub fn search_tiles(
+    layout: &FrameStoreLayout,
+    psi: &[i8],
+    window: &SummedFrames,
+    blocks: &[[i32; 2]],
+) -> Vec<BestVelocitySum> {
+    let tiles = tiles(layout.shape());
+    let search =
+        |tile: usize| search_tile(layout, psi, window, blocks, [tile % tiles.width, tile / tiles.width]);
+    let maxima: Vec<CellMaxima> = (0..tiles.pixels()).into_par_iter().map(search).collect();
     let mut best = Vec::with_capacity(cells(layout.shape()).pixels());
-    for band in maxima.chunks(across) {
+    for band in maxima.chunks(tiles.width) {
         (0..STACK_TILE_HEIGHT / STACK_CELL)
             .for_each(|row| best.extend(band.iter().flat_map(|cells| cells[row])));
     }
@@ -41,27 +43,29 @@ pub fn search_tiles(layout: &FrameStoreLayout, psi: &[i8], search: &VelocitySear
 fn search_tile(
     layout: &FrameStoreLayout,
     psi: &[i8],
-    search: &VelocitySearch,
-    corner: [i32; 2],
-    drifts: &[[i32; 2]],
+    window: &SummedFrames,
+    blocks: &[[i32; 2]],
+    tile: [usize; 2],
 ) -> CellMaxima {
+    let corners = Vec::from_iter(window.frames.iter().map(|frame| tile_corner(layout, frame, tile)));
     let mut cells: CellMaxima = bytemuck::Zeroable::zeroed();
     let mut group = [[[[0; MARGIN_WIDTH]; MARGIN_HEIGHT]; QUARTERS]; BLOCKS_PER_GROUP];
-    let mut starts = Vec::with_capacity(BLOCKS_PER_GROUP * drifts.len());
-    for (first, blocks) in (0..).step_by(BLOCKS_PER_GROUP).zip(search.blocks.chunks(BLOCKS_PER_GROUP)) {
+    let mut starts = Vec::with_capacity(BLOCKS_PER_GROUP * corners.len());
+    for (first, blocks) in (0..).step_by(BLOCKS_PER_GROUP).zip(blocks.chunks(BLOCKS_PER_GROUP)) {
         starts.clear();
         for block in blocks {
-            for (frame, drift) in search.frames.iter().zip(drifts) {
+            let travel = block.map(|steps| steps as f32 * BLOCK_STEP as f32);
+            for (frame, corner) in window.frames.iter().zip(&corners) {
                 let position =
-                    [0, 1].map(|axis| corner[axis] + rounded(drift[axis] + block[axis] * frame.block_shift));
+                    [0, 1].map(|axis| (corner[axis] + travel[axis] * frame.share).round_ties_even() as i32);
                 starts.push(layout.start(StampCorner { slot: frame.slot, position }));
             }
         }
         let mut frames = 0..0;
-        for (quarter, end) in search.quarter_ends.into_iter().enumerate() {
+        for (quarter, &[_, end]) in window.eighth_ends.as_chunks().0.iter().enumerate() {
             frames = frames.end..end as usize;
             for y in 0..MARGIN_HEIGHT {
-                for (quarters, starts) in group.iter_mut().zip(starts.chunks_exact(drifts.len())) {
+                for (quarters, starts) in group.iter_mut().zip(starts.chunks_exact(corners.len())) {
                     add_rows(&psi[y * layout.pitch()..], &starts[frames.clone()], &mut quarters[quarter][y]);
                 }
             }
@@ -85,9 +89,12 @@ fn keep_highest(quarters: &[TileSums; QUARTERS], number: usize, cells: &mut Cell
     }
 }
 
+/// Where a tile's margin starts in a frame, once it has moved with the stars at its centre.
 #[inline(always)]
-fn rounded(offset: i32) -> i32 {
-    (offset + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS
+fn tile_corner(layout: &FrameStoreLayout, frame: &SummedFrame, tile: [usize; 2]) -> [f32; 2] {
+    let half = [STACK_TILE_WIDTH / 2, STACK_TILE_HEIGHT / 2];
+    let centre = frame.locate(layout.shape(), [0, 1].map(|axis| ((2 * tile[axis] + 1) * half[axis]) as f32));
+    [0, 1].map(|axis| centre[axis] - (half[axis] + BLOCK_RADIUS) as f32)
 }
 
 #[inline(always)]

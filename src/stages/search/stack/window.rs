@@ -8,11 +8,9 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::frame_store::{
-    BLOCK_STEP, FRACTION_BITS, STACK_TILE_HEIGHT, STACK_TILE_WIDTH, VelocitySearch, VelocitySearchFrame,
-    tiles,
-};
-use super::seed_fit::{FIT_SIDE, FIT_STEP, STEP_COUNT, SeedFrame, SeedPath, SeedWindow};
+use super::frame_store::BLOCK_STEP;
+use super::seed_fit::{FIT_SIDE, FIT_STEP, STEP_COUNT, SeedPath};
+use super::summed_frames::{EIGHTHS, SummedFrame, SummedFrames};
 use crate::core::frame::{FrameOrigin, Pose};
 use crate::core::layout::ImageLayout;
 use crate::stages::common::motion::{LinearMotion, Vector, advance, between, length};
@@ -27,8 +25,6 @@ const TIME_BINS: usize = 8;
 const SPAN_TRIALS: f64 = 10.0;
 /// However many false tracks are allowed, a candidate has this many sigma.
 const MIN_THRESHOLD: f64 = 4.0;
-/// In pixels. Nothing that far off is in the frame, and the search's numbers stay small.
-const MAX_DRIFT: f64 = 1e6;
 /// Stands for a position that has no place on the sensor.
 const FAR_OUTSIDE: Vector = [-1e6; 2];
 
@@ -185,33 +181,22 @@ impl StackWindow<'_> {
         (exposure.time - self.time()) / self.duration()
     }
 
-    /// How many frames come before the end of each of `N` equal parts of the window's time.
-    fn part_ends<const N: usize>(&self) -> [u32; N] {
-        let end = |part: usize| (part + 1) as f64 / N as f64 - 0.5;
-        from_fn(|part| self.window_frames().partition_point(|frame| self.share(frame) <= end(part)) as u32)
+    /// The velocity blocks that hold every velocity up to [`speed`](Self::speed).
+    pub fn velocity_blocks(&self) -> Vec<[i32; 2]> {
+        blocks_within(self.speed() * self.duration() / BLOCK_STEP)
     }
 
-    /// The search of every velocity up to [`speed`](Self::speed).
-    pub fn velocity_search(&self) -> VelocitySearch {
-        let search_frame = |exposure: &StoredFrame| VelocitySearchFrame {
-            slot: exposure.slot,
-            block_shift: fixed_point(BLOCK_STEP * self.share(exposure)),
-        };
-        let blocks = blocks_within(self.speed() * self.duration() / BLOCK_STEP);
-        let frames = self.window_frames().iter().map(search_frame).collect();
-        VelocitySearch { frames, quarter_ends: self.part_ends(), drifts: self.drifts(), blocks }
-    }
-
-    /// The frames, as the fit of seeds takes them.
-    pub fn seed_window(&self) -> SeedWindow {
-        let seed_frame = |exposure: &StoredFrame| SeedFrame {
+    /// Its frames, as the frame store takes them.
+    pub fn summed_frames(&self) -> SummedFrames {
+        let summed = |exposure: &StoredFrame| SummedFrame {
             slot: exposure.slot,
             share: self.share(exposure) as f32,
             drift: self.map_from_middle(exposure).coefficients().map(|terms| terms.map(|term| term as f32)),
         };
-        SeedWindow {
-            frames: self.window_frames().par_iter().with_min_len(4).map(seed_frame).collect(),
-            eighth_ends: self.part_ends(),
+        let frames_until = |share| self.window_frames().partition_point(|frame| self.share(frame) <= share);
+        SummedFrames {
+            frames: self.window_frames().par_iter().with_min_len(16).map(summed).collect(),
+            eighth_ends: from_fn(|eighth| frames_until((eighth + 1) as f64 / EIGHTHS as f64 - 0.5) as u32),
         }
     }
 
@@ -240,25 +225,6 @@ impl StackWindow<'_> {
     fn map_from_middle(&self, exposure: &StoredFrame) -> Pose {
         Pose::fitted(self.layout.shape, |pixel| exposure.to_sensor(self.middle().to_stars(pixel)))
     }
-
-    fn drifts(&self) -> Vec<[i32; 2]> {
-        let maps: Vec<Pose> =
-            self.window_frames().par_iter().map(|exposure| self.map_from_middle(exposure)).collect();
-        let tiles = tiles(self.layout.shape);
-        let mut drifts = vec![[0; 2]; tiles.pixels() * maps.len()];
-        drifts.par_chunks_mut(maps.len()).enumerate().with_min_len(64).for_each(|(tile, drifts)| {
-            let centre = [(tile % tiles.width, STACK_TILE_WIDTH), (tile / tiles.width, STACK_TILE_HEIGHT)];
-            let [x, y] = centre.map(|(number, side)| (number as f64 + 0.5) * side as f64);
-            for (drift, map) in drifts.iter_mut().zip(&maps) {
-                *drift = between([x, y], map.to_stars(x, y)).map(fixed_point);
-            }
-        });
-        drifts
-    }
-}
-
-fn fixed_point(pixels: f64) -> i32 {
-    (pixels.clamp(-MAX_DRIFT, MAX_DRIFT) * f64::from(1 << FRACTION_BITS)).round() as i32
 }
 
 /// The velocity blocks that reach into a disc of this radius, in blocks.
