@@ -329,18 +329,37 @@ KERNEL __launch_bounds__(THREADS)
     if (threadIdx.x == 0) fit.fits[blockIdx.x] = {best >> FIT_NUMBER_BITS, phi[0], u32(number)};
 }
 
+constexpr int COADD_ROWS = COADD_SIDE / WARPS;
+
+// Adds a few rows of one column of a stamp, interpolated. `T` is the type of the plane's bytes.
+template <class T>
+DEVICE void add_interpolated(const T* column, u32 pitch, const u32 (&offset)[2], int (&sums)[COADD_ROWS]) {
+    auto between = [&](int from, int to, int axis) {
+        return from * int(SUBPIXELS) + (to - from) * int(offset[axis]);
+    };
+    auto pixel = [&](int x, int y) {
+        return T(load_read_only(reinterpret_cast<const u8*>(column) + y * pitch + x));
+    };
+    int rows[COADD_ROWS + 1];
+    for (int y = 0; y <= COADD_ROWS; y++) rows[y] = between(pixel(0, y), pixel(1, y), 0);
+    for (int y = 0; y < COADD_ROWS; y++) sums[y] += between(rows[y], rows[y + 1], 1);
+}
+
 // One thread block per coadd.
 KERNEL stack_coadd(StackKernelArgs stage, CoaddKernelArgs coadds) {
+    static_assert(COADD_SIDE == WARP);
     wait_for_previous_kernel();
     uint2 range = coadds.ranges[blockIdx.x];
-    for_each_in_square<COADD_SIDE>([&](int x, int y) {
-        int psi = 0, phi = 0;
-        for (u32 index = range.x; index < range.y; index++) {
-            usize pixel = start_of(stage.layout, coadds.corners[index]) + y * stage.layout.pitch + x;
-            psi += i8(load_read_only(reinterpret_cast<const u8*>(stage.psi) + pixel));
-            phi += load_read_only(stage.phi + pixel);
-        }
-        reinterpret_cast<int*>(coadds.stamps[blockIdx.x].psi)[y * COADD_SIDE + x] = psi;
-        reinterpret_cast<int*>(coadds.stamps[blockIdx.x].phi)[y * COADD_SIDE + x] = phi;
-    });
+    int top = warp() * COADD_ROWS, psi[COADD_ROWS] = {}, phi[COADD_ROWS] = {};
+#pragma unroll 2
+    for (u32 index = range.x; index < range.y; index++) {
+        SubpixelCorner corner = coadds.corners[index];
+        usize start = start_of(stage.layout, corner.pixel) + top * stage.layout.pitch + lane();
+        add_interpolated(stage.psi + start, stage.layout.pitch, corner.offset, psi);
+        add_interpolated(stage.phi + start, stage.layout.pitch, corner.offset, phi);
+    }
+    for (int y = 0; y < COADD_ROWS; y++) {
+        reinterpret_cast<int*>(coadds.stamps[blockIdx.x].psi)[(top + y) * COADD_SIDE + lane()] = psi[y];
+        reinterpret_cast<int*>(coadds.stamps[blockIdx.x].phi)[(top + y) * COADD_SIDE + lane()] = phi[y];
+    }
 }

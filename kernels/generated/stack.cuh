@@ -54,7 +54,7 @@ static_assert(OFFSET_OF(SeedFitKernelArgs, seeds) == 40);
 static_assert(OFFSET_OF(SeedFitKernelArgs, fits) == 48);
 
 struct CoaddKernelArgs {
-    StampCorner* corners;
+    SubpixelCorner* corners;
     uint2* ranges;
     CoaddStamp* stamps;
 };

@@ -39,7 +39,7 @@ const _: () = {
     assert!(size_of::<SeedFitKernelArgs>() == 56 && align_of::<SeedFitKernelArgs>() == 8, "SeedFitKernelArgs has changed; run `make ptx`");
     let _ = |SeedFitKernelArgs { window: _, seeds: _, fits: _ }| ();
     assert!(std::mem::offset_of!(CoaddKernelArgs, corners) == 0, "CoaddKernelArgs has changed; run `make ptx`");
-    let _: fn(CoaddKernelArgs) -> DevicePointer<StampCorner> = |value| value.corners;
+    let _: fn(CoaddKernelArgs) -> DevicePointer<SubpixelCorner> = |value| value.corners;
     assert!(std::mem::offset_of!(CoaddKernelArgs, ranges) == 8, "CoaddKernelArgs has changed; run `make ptx`");
     let _: fn(CoaddKernelArgs) -> DevicePointer<[u32; 2]> = |value| value.ranges;
     assert!(std::mem::offset_of!(CoaddKernelArgs, stamps) == 16, "CoaddKernelArgs has changed; run `make ptx`");

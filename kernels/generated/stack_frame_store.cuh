@@ -11,6 +11,7 @@ constexpr int STACK_CELL = 8;
 constexpr int QUARTERS = 4;
 constexpr int BLOCK_RADIUS = 2;
 constexpr int COADD_SIDE = 32;
+constexpr u32 SUBPIXELS = 16;
 constexpr int MAX_WINDOW_FRAMES = 128;
 constexpr int MAX_STORED_FRAMES = 1024;
 constexpr double BLOCK_STEP = 13.333333333333332;
@@ -43,6 +44,14 @@ struct StampCorner {
 static_assert(sizeof(StampCorner) == 12 && alignof(StampCorner) == 4);
 static_assert(OFFSET_OF(StampCorner, slot) == 0);
 static_assert(OFFSET_OF(StampCorner, position) == 4);
+
+struct SubpixelCorner {
+    StampCorner pixel;
+    u32 offset[2];
+};
+static_assert(sizeof(SubpixelCorner) == 20 && alignof(SubpixelCorner) == 4);
+static_assert(OFFSET_OF(SubpixelCorner, pixel) == 0);
+static_assert(OFFSET_OF(SubpixelCorner, offset) == 12);
 
 struct CoaddStamp {
     int psi[32][32];

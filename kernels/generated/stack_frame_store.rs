@@ -9,6 +9,7 @@ const _: () = {
     assert!(QUARTERS == 4, "QUARTERS has changed; run `make ptx`");
     assert!(BLOCK_RADIUS == 2, "BLOCK_RADIUS has changed; run `make ptx`");
     assert!(COADD_SIDE == 32, "COADD_SIDE has changed; run `make ptx`");
+    assert!(SUBPIXELS == 16, "SUBPIXELS has changed; run `make ptx`");
     assert!(MAX_WINDOW_FRAMES == 128, "MAX_WINDOW_FRAMES has changed; run `make ptx`");
     assert!(MAX_STORED_FRAMES == 1024, "MAX_STORED_FRAMES has changed; run `make ptx`");
     assert!(BLOCK_STEP == 13.333333333333332, "BLOCK_STEP has changed; run `make ptx`");
@@ -36,6 +37,12 @@ const _: () = {
     let _: fn(StampCorner) -> [i32; 2] = |value| value.position;
     assert!(size_of::<StampCorner>() == 12 && align_of::<StampCorner>() == 4, "StampCorner has changed; run `make ptx`");
     let _ = |StampCorner { slot: _, position: _ }| ();
+    assert!(std::mem::offset_of!(SubpixelCorner, pixel) == 0, "SubpixelCorner has changed; run `make ptx`");
+    let _: fn(SubpixelCorner) -> StampCorner = |value| value.pixel;
+    assert!(std::mem::offset_of!(SubpixelCorner, offset) == 12, "SubpixelCorner has changed; run `make ptx`");
+    let _: fn(SubpixelCorner) -> [u32; 2] = |value| value.offset;
+    assert!(size_of::<SubpixelCorner>() == 20 && align_of::<SubpixelCorner>() == 4, "SubpixelCorner has changed; run `make ptx`");
+    let _ = |SubpixelCorner { pixel: _, offset: _ }| ();
     assert!(std::mem::offset_of!(CoaddStamp, psi) == 0, "CoaddStamp has changed; run `make ptx`");
     let _: fn(CoaddStamp) -> [[i32; COADD_SIDE]; COADD_SIDE] = |value| value.psi;
     assert!(std::mem::offset_of!(CoaddStamp, phi) == 4096, "CoaddStamp has changed; run `make ptx`");

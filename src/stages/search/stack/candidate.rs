@@ -243,7 +243,8 @@ impl StationarySource {
     /// One of each kind, where a candidate is half-way through its frames.
     fn both_kinds(candidate: &StackCandidate, exposures: &[StoredFrame]) -> [Self; 2] {
         let (motion, middle) = (&candidate.motion, candidate.middle(exposures));
-        [Self::AmongStars(motion.at_time(middle.time)), Self::OnSensor(middle.locate(motion))]
+        // Between pixels, interpolation would widen a defect.
+        [Self::AmongStars(motion.at_time(middle.time)), Self::OnSensor(middle.locate(motion).map(f64::round))]
     }
 
     /// Whether it is the candidate itself, held on the sensor and as wide as a star. `coadd` is its own.

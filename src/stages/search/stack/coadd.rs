@@ -8,10 +8,12 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::frame_store::{COADD_SIDE, CoaddStamp, FrameStore, PHI_UNIT, PSI_UNIT, StampCorner};
+use super::frame_store::{
+    COADD_SIDE, CoaddStamp, FrameStore, PHI_UNIT, PSI_UNIT, SUBPIXELS, StampCorner, SubpixelCorner,
+};
 use super::window::StoredFrame;
 use crate::core::trace;
-use crate::stages::common::motion::{LinearMotion, Vector, advance, between};
+use crate::stages::common::motion::{LinearMotion, Vector, advance};
 
 /// The pixel of a stamp in which the path lies.
 const CENTRE: f64 = (COADD_SIDE / 2) as f64;
@@ -58,38 +60,46 @@ impl Sum for PsiPhi {
     }
 }
 
-/// Frames to be coadded along a path. None is resampled, so the path lies within a pixel and not at its centre.
+/// Frames to be coadded along a path, which lies on the stamp's central pixel. Rounding it to whole pixels instead
+/// would smear away 2% of a usual star, and more of a sharp one.
 pub struct CoaddSpec {
     pub frames: Range<usize>,
     /// Their mean time.
     pub time: f64,
-    /// The path's mean position in the stamp.
-    origin: Vector,
-    corners: Vec<StampCorner>,
+    /// Interpolation lowers the noise, and a point source by as much. This factor undoes that.
+    gain: f64,
+    corners: Vec<SubpixelCorner>,
 }
 
 impl CoaddSpec {
     /// `frames` index `all` the stored ones, and `path` gives the position on the sensor in each.
     pub fn new(all: &[StoredFrame], frames: Range<usize>, path: impl Fn(&StoredFrame) -> Vector) -> Self {
-        let (own, mut origin) = (&all[frames.clone()], [0.0; 2]);
+        let own = &all[frames.clone()];
         let corner = |exposure: &StoredFrame| {
-            let point = path(exposure);
-            let corner = point.map(|part| part.round() - CENTRE);
-            origin = advance(origin, between(corner, point), 1.0 / own.len() as f64);
-            StampCorner { slot: exposure.slot, position: corner.map(|part| part as i32) }
+            let steps = path(exposure).map(|part| ((part - CENTRE) * f64::from(SUBPIXELS)).round() as i32);
+            let position = steps.map(|steps| steps.div_euclid(SUBPIXELS as i32));
+            let offset = steps.map(|steps| steps.rem_euclid(SUBPIXELS as i32) as u32);
+            SubpixelCorner { pixel: StampCorner { slot: exposure.slot, position }, offset }
         };
-        let corners = own.iter().map(corner).collect();
+        let corners = Vec::from_iter(own.iter().map(corner));
+        // That of neighbouring pixels, which the matched filter has given them.
+        let correlation = (-0.25 / own[0].star_sigma.powi(2)).exp();
+        let variance = |corner: &SubpixelCorner| -> f64 {
+            let shares = corner.offset.map(|offset| f64::from(offset) / f64::from(SUBPIXELS));
+            shares.iter().map(|share| 1.0 - 2.0 * share * (1.0 - share) * (1.0 - correlation)).product()
+        };
+        let gain = (own.len() as f64 / corners.iter().map(variance).sum::<f64>()).sqrt();
         let time = own.iter().map(|exposure| exposure.time).sum::<f64>() / own.len() as f64;
-        Self { frames, time, origin, corners }
+        Self { frames, time, gain, corners }
     }
 
     /// The same, so many whole pixels away.
-    pub fn moved(&self, offset: [i32; 2]) -> Self {
-        let moved = |&StampCorner { slot, position }| StampCorner {
-            slot,
-            position: from_fn(|axis| position[axis].saturating_add(offset[axis])),
-        };
-        Self { frames: self.frames.clone(), corners: self.corners.iter().map(moved).collect(), ..*self }
+    pub fn moved(&self, pixels: [i32; 2]) -> Self {
+        let mut corners = self.corners.clone();
+        for StampCorner { position, .. } in corners.iter_mut().map(|corner| &mut corner.pixel) {
+            *position = from_fn(|axis| position[axis].saturating_add(pixels[axis]));
+        }
+        Self { frames: self.frames.clone(), corners, ..*self }
     }
 
     /// Along a motion among the stars.
@@ -115,7 +125,7 @@ pub fn with_coadds<S: Sync, T: Send>(
     let mut results = Vec::with_capacity(items.len());
     for items in items.chunks(ITEMS_PER_BATCH) {
         let specs: Vec<Vec<CoaddSpec>> = items.par_iter().map(&specs_of).collect();
-        let corners: Vec<&[StampCorner]> = specs.iter().flatten().map(|spec| &spec.corners[..]).collect();
+        let corners: Vec<&[SubpixelCorner]> = specs.iter().flatten().map(|spec| &spec.corners[..]).collect();
         let stamps = (!corners.is_empty())
             .then(|| trace::in_span("coadd", None, || store.coadd(&corners)))
             .transpose()?;
@@ -131,7 +141,7 @@ pub fn with_coadds<S: Sync, T: Send>(
 impl Coadd<'_> {
     /// The sums at an offset from the path, by bicubic interpolation. Beyond the stamp they are zero.
     pub fn sample(&self, offset: Vector) -> PsiPhi {
-        let point = advance(self.spec.origin, offset, 1.0);
+        let point = advance([CENTRE; 2], offset, 1.0);
         if !point.iter().all(|part| (1.0..COADD_SIDE as f64 - 2.0).contains(part)) {
             return PsiPhi::default();
         }
@@ -149,7 +159,7 @@ impl Coadd<'_> {
                 + (across[1] * columns[1] + across[3] * columns[3])
         };
         let (psi, phi) = (interpolated(&self.stamp.psi), interpolated(&self.stamp.phi));
-        PsiPhi::stored(psi, phi.max(0.0))
+        self.scaled(psi, phi.max(0.0))
     }
 
     /// The sums on a motion within the stamp.
@@ -162,7 +172,12 @@ impl Coadd<'_> {
         let points = (0..COADD_SIDE)
             .step_by(step)
             .flat_map(move |y| (0..COADD_SIDE).step_by(step).map(move |x| (x, y)));
-        points.map(|(x, y)| PsiPhi::stored(self.stamp.psi[y][x].into(), self.stamp.phi[y][x].into()))
+        points.map(|(x, y)| self.scaled(self.stamp.psi[y][x].into(), self.stamp.phi[y][x].into()))
+    }
+
+    fn scaled(&self, psi: f64, phi: f64) -> PsiPhi {
+        let unit = f64::from(SUBPIXELS.pow(2));
+        PsiPhi::stored(self.spec.gain * psi / unit, phi / unit)
     }
 }
 

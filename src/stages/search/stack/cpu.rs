@@ -145,7 +145,7 @@ impl FrameStore for &Cpu {
         Ok(seeds.par_iter().with_min_len(16).map(fit).collect())
     }
 
-    fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<CoaddStamps> {
+    fn coadd(&self, stamps: &[&[SubpixelCorner]]) -> Result<CoaddStamps> {
         Ok(Box::new(
             stamps.par_iter().with_min_len(16).map(|corners| coadd(self, corners)).collect::<Vec<_>>(),
         ))
@@ -153,17 +153,45 @@ impl FrameStore for &Cpu {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn coadd(stage: &Cpu, corners: &[StampCorner]) -> CoaddStamp {
-    let mut stamp = CoaddStamp::zeroed();
-    for &corner in corners {
-        let starts = (stage.layout.start(corner)..).step_by(stage.layout.pitch());
-        for ((psis, phis), start) in stamp.psi.iter_mut().zip(&mut stamp.phi).zip(starts) {
-            let (psi, phi) = (&stage.psi[start..][..COADD_SIDE], &stage.phi[start..][..COADD_SIDE]);
-            for x in 0..COADD_SIDE {
-                psis[x] = psis[x].wrapping_add(psi[x].into());
-                phis[x] = phis[x].wrapping_add(phi[x].into());
-            }
-        }
+fn coadd(stage: &Cpu, corners: &[SubpixelCorner]) -> CoaddStamp {
+    let (mut stamp, pitch) = (CoaddStamp::zeroed(), stage.layout.pitch());
+    for corner in corners {
+        let start = stage.layout.start(corner.pixel);
+        add_interpolated(
+            &stage.psi[start..],
+            pitch,
+            corner.offset,
+            |sum| sum.cast_signed().into(),
+            &mut stamp.psi,
+        );
+        add_interpolated(&stage.phi[start..], pitch, corner.offset, i32::from, &mut stamp.phi);
     }
     stamp
+}
+
+/// An interpolated byte fits 16 bits, of which `widen` knows whether they have a sign.
+#[inline(always)]
+fn add_interpolated<T: Copy + Into<i16>>(
+    plane: &[T],
+    pitch: usize,
+    offset: [u32; 2],
+    widen: impl Fn(u16) -> i32,
+    sums: &mut [[i32; COADD_SIDE]; COADD_SIDE],
+) {
+    let between = |from: u16, to: u16, axis: usize| {
+        let [far, near] = [offset[axis], SUBPIXELS - offset[axis]].map(|share| share as u16);
+        from.wrapping_mul(near).wrapping_add(to.wrapping_mul(far))
+    };
+    let mut rows = [[0; COADD_SIDE]; COADD_SIDE + 1];
+    for (y, row) in rows.iter_mut().enumerate() {
+        let pixels = &plane[y * pitch..][..=COADD_SIDE];
+        for x in 0..COADD_SIDE {
+            row[x] = between(pixels[x].into().cast_unsigned(), pixels[x + 1].into().cast_unsigned(), 0);
+        }
+    }
+    for (sums, [above, below]) in sums.iter_mut().zip(rows.array_windows()) {
+        for x in 0..COADD_SIDE {
+            sums[x] = sums[x].wrapping_add(widen(between(above[x], below[x], 1)));
+        }
+    }
 }

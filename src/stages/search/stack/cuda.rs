@@ -73,7 +73,7 @@ struct SeedFitKernelArgs {
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct CoaddKernelArgs {
-    corners: DevicePointer<StampCorner>,
+    corners: DevicePointer<SubpixelCorner>,
     /// Each coadd's first corner, and the one after its last.
     ranges: DevicePointer<[u32; 2]>,
     stamps: DevicePointer<CoaddStamp>,
@@ -236,18 +236,18 @@ impl FrameStore for CudaFrameStore<'_> {
         Ok(fits)
     }
 
-    fn coadd(&self, lists: &[&[StampCorner]]) -> Result<CoaddStamps> {
+    fn coadd(&self, lists: &[&[SubpixelCorner]]) -> Result<CoaddStamps> {
         let (Cuda { planes, coadd: args, .. }, streams) = (self.stage, self.streams);
         let slots = planes.layout.slots;
-        let fits = |list: &&[StampCorner]| {
-            list.len() <= slots as usize && list.iter().all(|corner| corner.slot < slots)
+        let fits = |list: &&[SubpixelCorner]| {
+            list.len() <= slots as usize && list.iter().all(|corner| corner.pixel.slot < slots)
         };
         ensure!(lists.iter().all(fits), "a coadd does not fit the frame store");
         let room = lists.len().next_multiple_of(COADDS_PER_BUFFER);
         let mut bytes = streams.pinned_buffer(room * size_of::<CoaddStamp>())?;
         let stamps = &mut bytemuck::cast_slice_mut(&mut bytes)[..lists.len()];
         for (lists, stamps) in lists.chunks(COADDS_PER_LAUNCH).zip(stamps.chunks_mut(COADDS_PER_LAUNCH)) {
-            let range = |end: &mut u32, list: &&[StampCorner]| {
+            let range = |end: &mut u32, list: &&[SubpixelCorner]| {
                 *end += list.len() as u32;
                 Some([*end - list.len() as u32, *end])
             };

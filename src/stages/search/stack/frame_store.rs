@@ -31,6 +31,8 @@ pub const QUARTERS: usize = 4;
 pub const BLOCK_RADIUS: usize = 2;
 /// The side of a [`CoaddStamp`], in pixels.
 pub const COADD_SIDE: usize = 32;
+/// A stamp is placed to one in so many parts of a pixel.
+pub const SUBPIXELS: u32 = 16;
 /// The most frames in a velocity search.
 pub const MAX_WINDOW_FRAMES: usize = 128;
 /// The most frames that are stored.
@@ -68,7 +70,7 @@ pub trait FrameStore: Sync {
     fn fit_seeds(&self, window: &SummedFrames, seeds: &[SeedPath]) -> Result<Vec<SeedFit>>;
 
     /// Sums each list of stamps into one. There must be a list, and a list holds no frame twice.
-    fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<CoaddStamps>;
+    fn coadd(&self, stamps: &[&[SubpixelCorner]]) -> Result<CoaddStamps>;
 }
 
 /// Stamps in whatever memory suits the device that has summed them.
@@ -109,7 +111,16 @@ pub struct StampCorner {
     pub position: [i32; 2],
 }
 
-/// The sums of a square of pixels over some frames.
+/// The corner of a stamp that lies between pixels, and so is interpolated linearly.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SubpixelCorner {
+    pub pixel: StampCorner,
+    /// How many [`SUBPIXELS`] further it lies, across and down.
+    pub offset: [u32; 2],
+}
+
+/// The sums of a square of pixels over some frames, times the square of [`SUBPIXELS`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 pub struct CoaddStamp {

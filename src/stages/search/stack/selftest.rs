@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::config::Config;
 use super::cpu::Cpu;
 use super::cuda::Cuda;
-use super::frame_store::{FrameStore, StampCorner};
+use super::frame_store::{FrameStore, SUBPIXELS, StampCorner, SubpixelCorner};
 use super::seed_fit::SeedPath;
 use super::summed_frames::SummedFrames;
 use super::window::{StackWindow, StoredFrame};
@@ -122,10 +122,11 @@ fn awkward_seeds() -> Vec<SeedPath> {
 }
 
 /// Of every length up to `frames`, in and around a frame of the odd size.
-fn awkward_coadds(frames: u32) -> Vec<Vec<StampCorner>> {
+fn awkward_coadds(frames: u32) -> Vec<Vec<SubpixelCorner>> {
     let corner = |coadd: u32, slot: u32| {
-        let [x, y, ..] = philox(3, [coadd, slot, 0, 0]);
-        StampCorner { slot, position: [x, y].map(|word| (word % 400) as i32 - 100) }
+        let [x, y, across, down] = philox(3, [coadd, slot, 0, 0]);
+        let pixel = StampCorner { slot, position: [x, y].map(|word| (word % 400) as i32 - 100) };
+        SubpixelCorner { pixel, offset: [across, down].map(|word| word % SUBPIXELS) }
     };
     (0..=frames).map(|coadd| (0..coadd).map(|slot| corner(coadd, slot)).collect()).collect()
 }
@@ -133,7 +134,7 @@ fn awkward_coadds(frames: u32) -> Vec<Vec<StampCorner>> {
 pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let window = TestWindow::new(ODD_SHAPE, USUAL_FRAMES, random_pixel)?;
     let ((frames, blocks), coadds) = (awkward_search(&window, USUAL_FRAMES), awkward_coadds(USUAL_FRAMES));
-    let coadds: Vec<&[StampCorner]> = coadds.iter().map(Vec::as_slice).collect();
+    let coadds: Vec<&[SubpixelCorner]> = coadds.iter().map(Vec::as_slice).collect();
     let sums = |store: &dyn FrameStore| {
         Ok((
             store.search_velocities(&frames, &blocks)?,
@@ -178,7 +179,7 @@ mod tests {
 
     on_both_back_ends!(
         each_cell_gets_its_highest_sum,
-        stamps_are_sums_with_zeros_beyond_the_frame,
+        stamps_are_interpolated_sums_with_zeros_beyond_the_frame,
         a_mover_at_any_velocity_keeps_its_signal,
         a_seed_is_led_to_the_mover_beside_it,
         the_longest_window_does_not_overflow,
@@ -246,18 +247,22 @@ mod tests {
         }
     }
 
-    fn stamps_are_sums_with_zeros_beyond_the_frame(device: &dyn TestDevice) {
+    fn stamps_are_interpolated_sums_with_zeros_beyond_the_frame(device: &dyn TestDevice) {
         let (window, coadds) = (TestWindow::new(ODD_SHAPE, 12, random_pixel).unwrap(), awkward_coadds(12));
-        let lists: Vec<&[StampCorner]> = coadds.iter().map(Vec::as_slice).collect();
+        let lists: Vec<&[SubpixelCorner]> = coadds.iter().map(Vec::as_slice).collect();
         let stamps = window.on_device(device.device(), |store| Ok(store.coadd(&lists)?.to_vec())).unwrap();
         assert_eq!(stamps.len(), coadds.len());
         for (coadd, stamp) in coadds.iter().zip(stamps) {
             for (x, y) in (0..COADD_SIDE * COADD_SIDE).map(|n| (n % COADD_SIDE, n / COADD_SIDE)) {
-                let moved = |&StampCorner { slot, position }| StampCorner {
-                    slot,
-                    position: [position[0] + x as i32, position[1] + y as i32],
+                let share = |corner: &SubpixelCorner, steps: [i32; 2]| {
+                    let weight = |axis: usize| 16 - (corner.offset[axis] as i32 - 16 * steps[axis]).abs();
+                    let position =
+                        from_fn(|axis| corner.pixel.position[axis] + [x, y][axis] as i32 + steps[axis]);
+                    let (psi, phi) = within(ODD_SHAPE, StampCorner { position, ..corner.pixel });
+                    (weight(0) * weight(1) * psi, weight(0) * weight(1) * phi)
                 };
-                let pixels = coadd.iter().map(|corner| within(ODD_SHAPE, moved(corner)));
+                let around = [[0, 0], [0, 1], [1, 0], [1, 1]];
+                let pixels = coadd.iter().flat_map(|corner| around.map(|steps| share(corner, steps)));
                 let sums = pixels.fold((0, 0), |sums, pixel| (sums.0 + pixel.0, sums.1 + pixel.1));
                 assert_eq!((stamp.psi[y][x], stamp.phi[y][x]), sums);
             }

@@ -160,6 +160,11 @@ impl Linker {
         self.sequence.history.oldest().map_or(0, |frame| frame.origin.index)
     }
 
+    /// Whether it is following any object.
+    pub fn has_open_tracklets(&self) -> bool {
+        self.sequence.open.iter().next().is_some()
+    }
+
     /// The points from the frame `since` on of each linked track that is not yet reported.
     pub fn unreported(&self, since: u64) -> Vec<Vec<TrackPoint>> {
         let open = self.sequence.open.iter().map(|Tracklet { links, .. }| {
