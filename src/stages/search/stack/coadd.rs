@@ -44,6 +44,11 @@ impl PsiPhi {
     pub fn significance(self) -> f64 {
         if self.phi > MIN_PHI { self.psi / self.phi.sqrt() } else { 0.0 }
     }
+
+    /// The significance that it has in one frame of weight 1.
+    pub fn brightness(self) -> f64 {
+        self.psi / self.phi.max(MIN_PHI)
+    }
 }
 
 impl Add for PsiPhi {

@@ -28,8 +28,10 @@ const MIN_END_SNR: f32 = 3.5;
 const MIN_POINTS: usize = 3;
 /// A fit of a known object needs this many sigma to extend it.
 const CONTINUATION_SNR: f64 = 5.0;
-/// Within this many star sigmas, the object's light would pass for another's.
-const WING_RADIUS: f64 = 4.0;
+/// A time bin does not count for a candidate if the object would give it this share of the candidate's light.
+const EXPLAINED_SHARE: f64 = 1.0 / 3.0;
+/// A candidate that continues the object is within this many star sigmas of it.
+const CONTINUATION_RADIUS: f64 = 4.0;
 /// Within this many star sigmas, another's path is its own.
 const MATCH_RADIUS: f64 = 2.5;
 /// Points that span fewer star sigmas than this are a star's residual, whatever motion was fitted to it.
@@ -58,6 +60,9 @@ pub struct StackedObject {
     #[serde(rename = "scatter")]
     noise: f64,
     star_sigma: f64,
+    /// The [`PsiPhi::brightness`] of its latest fit.
+    #[serde(default)]
+    brightness: f64,
     /// Over all the frames that went into points.
     #[serde(rename = "light")]
     sum: PsiPhi,
@@ -83,6 +88,7 @@ impl StackedObject {
             is_reported: false,
             noise: candidate.noise,
             star_sigma: window.star_sigma,
+            brightness: 0.0,
             sum: PsiPhi::default(),
             ends: None,
             trajectory: Trajectory { track, path: Vec::new(), radius },
@@ -143,6 +149,7 @@ impl StackedObject {
         // One point to spare, since noise may take one.
         self.frames_per_point = (frames / (points as usize).max(MIN_POINTS + 1)).max(1);
         (self.motion, self.window_size) = (candidate.motion, window.size);
+        self.brightness = candidate.sum().brightness();
         let unseen = &exposures[self.frames(exposures).end.max(window.nearby_frames().start)..];
         let path = &mut self.trajectory.path;
         path.retain(|(frame, _)| *frame < unseen[0].origin.index);
@@ -160,15 +167,20 @@ impl StackedObject {
         exposures.partition_point(|exposure| exposure.time < self.seen[0]).min(end)..end
     }
 
-    /// Whether a time bin of a candidate passes close enough to hold this object's light.
+    /// Whether a time bin of a candidate passes close enough to owe much of its light to this object.
     pub fn explains(&self, candidate: &StackCandidate, bin: &CandidateTimeBin, window: &StackWindow) -> bool {
         let (seen, own) = (self.frames(window.exposures), &window.exposures[bin.frames.clone()]);
-        let is_close =
-            |exposure: &StoredFrame| self.is_within(WING_RADIUS, &candidate.motion, exposure.time, window);
         let margin = bin.frames.len();
-        bin.frames.start < seen.end + margin
-            && bin.frames.end + margin > seen.start
-            && own.iter().any(is_close)
+        if bin.frames.start >= seen.end + margin || bin.frames.end + margin <= seen.start {
+            return false;
+        }
+        // A Moffat profile with the core of a filtered star, since real ones have wings.
+        let response = |exposure: &StoredFrame| {
+            let apart = self.sigmas_from(&candidate.motion, exposure.time, window);
+            (1.0 + apart * apart / 8.0).powi(-2)
+        };
+        let light = self.brightness * own.iter().map(response).sum::<f64>() / own.len() as f64;
+        light > EXPLAINED_SHARE * candidate.sum().brightness()
     }
 
     /// Whether a candidate is the same object, seen again after it was hidden.
@@ -177,12 +189,12 @@ impl StackedObject {
         let divergence = distance_squared(self.motion.velocity, candidate.motion.velocity).sqrt()
             * self.window_duration(window);
         divergence < MAX_DIVERGENCE * window.star_sigma
-            && self.is_within(WING_RADIUS, &candidate.motion, times[0].midpoint(times[1]), window)
+            && self.sigmas_from(&candidate.motion, times[0].midpoint(times[1]), window) < CONTINUATION_RADIUS
     }
 
-    fn is_within(&self, sigmas: f64, other: &LinearMotion, time: f64, window: &StackWindow) -> bool {
-        distance_squared(self.motion.at_time(time), other.at_time(time))
-            < (sigmas * window.star_sigma).powi(2)
+    /// Its distance from another motion at some time, in star sigmas.
+    fn sigmas_from(&self, other: &LinearMotion, time: f64, window: &StackWindow) -> f64 {
+        distance_squared(self.motion.at_time(time), other.at_time(time)).sqrt() / window.star_sigma
     }
 
     /// Its latest speed, in pixels per tick.
