@@ -21,6 +21,8 @@ pub mod selftest;
 mod summed_frames;
 mod sweep;
 mod targets;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::f64::consts::PI;

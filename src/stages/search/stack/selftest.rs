@@ -175,6 +175,7 @@ pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFig
 mod tests {
     use super::*;
     use crate::stages::harness::testing::on_both_back_ends;
+    use crate::stages::search::stack::coadd::{CoaddSpec, with_coadds};
     use crate::stages::search::stack::frame_store::*;
 
     on_both_back_ends!(
@@ -182,6 +183,7 @@ mod tests {
         stamps_are_interpolated_sums_with_zeros_beyond_the_frame,
         a_mover_at_any_velocity_keeps_its_signal,
         a_seed_is_led_to_the_mover_beside_it,
+        a_mover_between_pixels_is_coadded_without_loss,
         the_longest_window_does_not_overflow,
     );
 
@@ -308,6 +310,26 @@ mod tests {
             assert_eq!((fit.path(seed).position, fit.path(seed).travel), (truth.position, truth.travel));
             assert!(fit.psi > 90 * 96 && fit.phi == 7 * 96, "{fit:?}");
         }
+    }
+
+    fn a_mover_between_pixels_is_coadded_without_loss(device: &dyn TestDevice) {
+        let star_sigma = 1.1;
+        let place = |slot: u32| [40.0 + 0.37 * f64::from(slot), 30.0 + 0.61 * f64::from(slot)];
+        let spot = |StampCorner { slot, position }| {
+            let [x, y] = from_fn(|axis| f64::from(position[axis]) - place(slot)[axis]);
+            (
+                (4.0 * f64::from(PSI_UNIT) * (-(0.5 * x.hypot(y) / star_sigma).powi(2)).exp()).round() as i8,
+                PHI_UNIT as u8,
+            )
+        };
+        let window = TestWindow::new(Shape { width: 96, height: 80 }, 25, spot).unwrap();
+        let frames =
+            Vec::from_iter((0..25).map(|slot| StoredFrame { slot, star_sigma, ..Default::default() }));
+        let spec = |_: &()| vec![CoaddSpec::new(&frames, 0..25, |frame| place(frame.slot))];
+        let peak =
+            |store: &dyn FrameStore| with_coadds(store, &[()], spec, |_, coadds| coadds[0].sample([0.0; 2]));
+        let significance = window.on_device(device.device(), peak).unwrap()[0].significance();
+        assert!((significance - 20.0).abs() < 0.15, "{significance}");
     }
 
     fn the_longest_window_does_not_overflow(device: &dyn TestDevice) {
