@@ -122,11 +122,10 @@ impl Linker {
     /// Takes what `stack` found in the records so far, and returns the tracks that nothing more can join.
     pub fn merge(&mut self, mut stacked: StackResult) -> Vec<Track> {
         let Some(merger) = &mut self.merger else { return Vec::new() };
-        let open = &self.sequence.open;
+        let linking = Vec::from_iter(self.sequence.open.iter().map(|open| open.points().copied().collect()));
         self.vetter.add_rejections(mem::take(&mut stacked.rejected));
         let courses = Vec::from_iter(stacked.open.iter().map(|open| Course::of_track(&open.track)));
-        let merged = merger
-            .update(stacked, |trajectory| open.iter().any(|open| trajectory.runs_through(open.points())));
+        let merged = merger.update(stacked, &linking);
         self.vetter.vet_stacked(merged, courses.into_iter())
     }
 
