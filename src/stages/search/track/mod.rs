@@ -4,7 +4,7 @@
 //! that weighs each further detection against chance ([`kalman`]) and against noise that lasts ([`persistence`]).
 //! A chain that moves, with more evidence than luck could give any pair like its own ([`trials`]), is a [`tracklet`].
 //! It is extended until its object is lost ([`open_tracklets`]), joined to other pieces of that object ([`stitching`],
-//! [`interleaving`]), and trimmed at its [`ends`]. A clear streak that is left over is a track of its own
+//! [`interleaving`], [`crossings`]), and trimmed at its [`ends`]. A clear streak that is left over is a track of its own
 //! ([`lone_streaks`]). What `stack` finds joins them last ([`merge`]). Each is reported as a [`Track`] if it passes
 //! the [`vetting`].
 //!
@@ -14,6 +14,7 @@
 mod chain;
 mod clutter;
 mod config;
+mod crossings;
 mod ends;
 mod extent;
 mod frame_detections;

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{ClutterMode, DetectionChainSearch};
+use super::crossings::untangle;
 use super::history::DetectionHistory;
 use super::interleaving::are_interleaved;
 use super::linked_detection::LinkedDetection;
@@ -68,7 +69,8 @@ impl OpenTracklets {
         let tracklets = self.0[..looking].par_iter().with_min_len(STEPS_PER_TASK);
         let steps: Vec<_> = tracklets.map(|open| next_step(open, history)).collect();
         for (open, mut step) in self.0.iter_mut().zip(steps) {
-            if step.as_ref().is_some_and(|(link, _)| !history.is_free(link)) {
+            if let Some((link, _)) = step.as_ref().filter(|(link, _)| !history.is_free(link)) {
+                open.note_loss(link, cuts.max_gap);
                 step = next_step(open, history);
             }
             if let Some((link, filter)) = step {
@@ -88,6 +90,7 @@ impl OpenTracklets {
         cuts: &TrackletCuts,
         done: impl Fn(&Tracklet) -> bool,
     ) -> Vec<ClosedTracklet> {
+        untangle(&mut self.0, &done);
         let closed: Vec<Tracklet> = self.0.extract_if(.., |open| done(open)).collect();
         let closed = closed.into_par_iter().with_min_len(TRACKS_PER_TASK);
         let mut closed = self.join_interleaved(closed.filter_map(|open| open.trimmed(cuts)).collect(), cuts);

@@ -47,6 +47,16 @@ pub struct Tracklet {
     last_piece: usize,
     /// The evidence that it needed to start.
     pub threshold: f64,
+    /// For each time that it met another tracklet, the first detection that it lost to that one.
+    #[serde(default)]
+    pub losses: Vec<LostDetection>,
+}
+
+/// A detection that two tracklets would have taken.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LostDetection {
+    pub serial: u64,
+    slot: usize,
 }
 
 impl Tracklet {
@@ -58,8 +68,8 @@ impl Tracklet {
         timing: CadenceEstimate,
     ) -> Self {
         let filter = KalmanFilter::new(&links[0], &links[1], timing);
-        let mut tracklet =
-            Self { links: Vec::with_capacity(links.len()), filter, wake_snr: 0.0, last_piece: 0, threshold };
+        let (kept, losses) = (Vec::with_capacity(links.len()), Vec::new());
+        let mut tracklet = Self { links: kept, filter, wake_snr: 0.0, last_piece: 0, threshold, losses };
         for link in links {
             let mut filter = tracklet.filter;
             if tracklet.links.len() >= 2 {
@@ -82,12 +92,33 @@ impl Tracklet {
         }
     }
 
+    /// Notes that another tracklet has claimed `link` first. Losses within `max_gap` frames are of one meeting.
+    pub fn note_loss(&mut self, link: &LinkedDetection, max_gap: u64) {
+        if self.losses.last().is_none_or(|last| last.serial + max_gap < link.serial) {
+            self.losses.push(LostDetection { serial: link.serial, slot: link.slot });
+        }
+    }
+
+    /// Whether it is the one that claimed that detection.
+    pub fn has(&self, lost: LostDetection) -> bool {
+        let found = self.links.binary_search_by_key(&lost.serial, |link| link.serial);
+        found.is_ok_and(|index| self.links[index].slot == lost.slot)
+    }
+
+    /// Takes `links` in place of its own from before the frame `serial`. At least two must follow.
+    pub fn replace_before(&mut self, serial: u64, links: Vec<LinkedDetection>) {
+        let replaced = self.links.partition_point(|link| link.serial < serial);
+        self.last_piece = self.last_piece.saturating_sub(replaced) + links.len();
+        self.links.splice(..replaced, links);
+    }
+
     /// Goes on as `later`, which is of the same object.
     pub fn stitch(&mut self, mut later: Self) {
         self.links.truncate(without_stuck_end(&self.links, &later.links).len());
         self.links.retain(|link| link.serial < later.links[0].serial);
         self.last_piece = self.links.len();
         self.links.append(&mut later.links);
+        self.losses.append(&mut later.losses);
         self.filter = later.filter;
         self.wake_snr = self.wake_snr.max(later.wake_snr);
     }

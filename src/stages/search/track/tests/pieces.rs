@@ -5,6 +5,7 @@ use rand_pcg::Pcg64Mcg;
 
 use super::stream::point;
 use super::video::{spans, tracks_of};
+use crate::core::frame::Track;
 
 #[test]
 fn a_satellite_whose_image_freezes_for_a_while_is_one_track() {
@@ -95,4 +96,33 @@ fn a_slow_object_that_hardly_leaves_its_spot_keeps_its_ends() {
         });
         assert_eq!(spans(&tracks), [[0, frames - 1]], "seed {seed}");
     }
+}
+
+#[test]
+fn two_satellites_that_blend_as_they_cross_keep_their_own_tracks() {
+    let mut random = Pcg64Mcg::seed_from_u64(1);
+    let is_tangled = |_: &u32| {
+        let speeds = [0.7..1.2, 1.0..1.5].map(|range| random.random_range(range));
+        let (angle, snr): (f32, f32) = (random.random_range(0.3..0.6), random.random_range(30.0..90.0));
+        let place = |object: usize, frame: u64| {
+            let (way, (sin, cos)) =
+                (speeds[object] * (frame as f32 - 60.0), (angle * object as f32).sin_cos());
+            [256.0 + way * cos, 256.0 + way * sin]
+        };
+        let tracks = tracks_of(120, |frame, detections| {
+            let seen = |object| place(object, frame).map(|part| part + random.random_range(-0.5..0.5));
+            let [[x, y], [u, v]] = [0, 1].map(seen);
+            if (x - u).hypot(y - v) < 4.0 {
+                detections.push(point(x.midpoint(u), y.midpoint(v), 1.5 * snr));
+            } else {
+                detections.extend([point(x, y, snr), point(u, v, snr)]);
+            }
+        });
+        let is_of = |track: &Track, object| {
+            track.points.iter().all(|point| point.detection.distance_to(place(object, point.frame)) < 3.0)
+        };
+        spans(&tracks) != [[0, 119]; 2] || !tracks.iter().all(|track| is_of(track, 0) || is_of(track, 1))
+    };
+    let tangled = (0..40).filter(is_tangled).count();
+    assert!(tangled <= 1, "{tangled} of 40");
 }
