@@ -74,7 +74,8 @@ impl Crossing {
 
     /// Gives each tracklet the way in of the object with which it has left, and those links of the blend that suit it.
     fn apply(&self, [one, other]: [&mut Tracklet; 2]) {
-        let Range { start, end } = self.blend;
+        // They may still be mixed up in the first frames that show them apart.
+        let (start, end) = (self.blend.start, self.blend.end + MIN_LINKS as u64 / 2);
         let both = [&one.links, &other.links];
         let mut heads =
             [0, 1].map(|n| links_before(both[n ^ usize::from(self.have_swapped)], start).to_vec());
