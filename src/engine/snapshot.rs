@@ -29,7 +29,7 @@ use crate::stages::search::stack::StackSearch;
 use crate::stages::search::track::Linker;
 
 /// Rises with every change after which an earlier [`EngineState`] would be misread.
-pub const STATE_VERSION: u32 = 8;
+pub const STATE_VERSION: u32 = 9;
 
 /// The engine between two frames.
 pub struct Snapshot {

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::*;
-use crate::common::{CPU, Exit, Score, Station, copy_folder, skysift, snapshot};
+use crate::common::{CPU, Device, Exit, Score, Station, copy_folder, on_each_device, skysift, snapshot};
 
 const SITE: &str = "--set sky.latitude=31.9 --set sky.longitude=-111.6 --set sky.height=2100";
 const TWO_MOVERS: &str =
@@ -317,12 +317,13 @@ fn known_asteroids_are_stacked_below_the_threshold_of_unknown_ones() {
     assert!(missed[1] + 2 <= missed[0], "{missed:?}");
 }
 
-#[test]
-fn a_fast_satellite_is_stacked_along_its_orbit_or_a_motion_on_the_sky() {
+on_each_device!(a_fast_satellite_is_stacked_along_its_orbit_or_a_motion_on_the_sky);
+
+fn a_fast_satellite_is_stacked_along_its_orbit_or_a_motion_on_the_sky(device: Device) {
     let [bright, faint, empty] =
         [20.0, 1.6, 0.01].map(|snr| KnownNight::satellite(&format!("{FAST} --snr {snr}")));
     let run =
-        |known: &KnownNight, flags: &str| CPU.run(&format!("faint {SITE} {flags}"), known.night.frames());
+        |known: &KnownNight, flags: &str| device.run(&format!("faint {SITE} {flags}"), known.night.frames());
     let [rate, angle] = run(&bright, "").table("tracks.csv").numbers(["rate", "angle"])[0];
     let orbits = faint.orbits("satellites", &faint.orbit);
     for (known, flags, expected) in [

@@ -28,7 +28,7 @@ const MIN_NOISE: f64 = 0.85;
 const CONTROLS: usize = 8;
 /// Each half of a candidate has this share of the threshold. An even one at the threshold has 0.71.
 const HALF_SHARE: f64 = 0.35;
-/// This share is left without its best quarter. An even one at the threshold keeps about 0.78.
+/// This share is left without its two best eighths. An even one at the threshold keeps about 0.73.
 const REST_SHARE: f64 = 0.68;
 /// Nothing on the ring around it reaches this share of its own significance.
 const RING_SHARE: f64 = 0.6;

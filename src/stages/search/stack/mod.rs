@@ -76,7 +76,6 @@ pub struct StackSearch {
     /// The fastest that the latest search reached, in pixels per tick.
     speed: f64,
     /// That of the fastest target so far.
-    #[serde(default)]
     target_speed: f64,
     has_warned: bool,
 }

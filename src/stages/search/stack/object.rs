@@ -60,8 +60,7 @@ pub struct StackedObject {
     #[serde(rename = "scatter")]
     noise: f64,
     star_sigma: f64,
-    /// The [`PsiPhi::brightness`] of its latest fit.
-    #[serde(default)]
+    /// The [`PsiPhi::brightness`] of its brightest fit.
     brightness: f64,
     /// Over all the frames that went into points.
     #[serde(rename = "light")]
@@ -149,7 +148,7 @@ impl StackedObject {
         // One point to spare, since noise may take one.
         self.frames_per_point = (frames / (points as usize).max(MIN_POINTS + 1)).max(1);
         (self.motion, self.window_size) = (candidate.motion, window.size);
-        self.brightness = candidate.sum().brightness();
+        self.brightness = self.brightness.max(candidate.sum().brightness());
         let unseen = &exposures[self.frames(exposures).end.max(window.nearby_frames().start)..];
         let path = &mut self.trajectory.path;
         path.retain(|(frame, _)| *frame < unseen[0].origin.index);

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::ends::{first_links, last_links};
 use super::linked_detection::LinkedDetection;
-use super::tracklet::{LostDetection, MotionFit, Tracklet, mean, residual_squared};
+use super::tracklet::{MotionFit, Tracklet, mean, residual_squared};
 use crate::stages::common::motion::{LinearMotion, distance_squared};
 
 /// Within this many widths, two objects may be taken for each other.
@@ -17,6 +17,8 @@ const SUCCESSOR_RADIUS: f64 = 3.0 * BLEND_RADIUS;
 /// The least and the most links of a way in or out.
 const MIN_LINKS: usize = 8;
 const MAX_LINKS: usize = 32;
+/// They may still be mixed up in so many frames after the blend, which leaves most of each way out.
+const UNSURE_FRAMES: u64 = MIN_LINKS as u64 / 2;
 /// Straight lines must fit one pairing this many times better than the other.
 const MIN_CONTRAST: f64 = 1.5;
 
@@ -26,7 +28,9 @@ pub fn untangle(tracklets: &mut Vec<Tracklet>, is_done: impl Fn(&Tracklet) -> bo
         // The loser may have missed its object for so long that another tracklet has taken that up.
         let successor = successor(tracklets, [loser, winner], serial);
         let mut whole = tracklets[loser].clone();
-        successor.inspect(|&successor| whole.stitch(tracklets[successor].clone()));
+        if let Some(successor) = successor {
+            whole.stitch(tracklets[successor].clone());
+        }
         let blend = blend_around(serial, &whole.links, &tracklets[winner].links);
         let Some(crossing) = Crossing::of([&whole.links, &tracklets[winner].links], blend) else { continue };
         tracklets[loser] = whole;
@@ -34,7 +38,7 @@ pub fn untangle(tracklets: &mut Vec<Tracklet>, is_done: impl Fn(&Tracklet) -> bo
             tracklets.remove(successor);
             [loser, winner] = [loser, winner].map(|index| index - usize::from(index > successor));
         }
-        tracklets.get_disjoint_mut([loser, winner]).into_iter().for_each(|both| crossing.apply(both));
+        crossing.apply(tracklets.get_disjoint_mut([loser, winner]).expect("no tracklet loses to itself"));
     }
 }
 
@@ -74,8 +78,7 @@ impl Crossing {
 
     /// Gives each tracklet the way in of the object with which it has left, and those links of the blend that suit it.
     fn apply(&self, [one, other]: [&mut Tracklet; 2]) {
-        // They may still be mixed up in the first frames that show them apart.
-        let (start, end) = (self.blend.start, self.blend.end + MIN_LINKS as u64 / 2);
+        let (start, end) = (self.blend.start, self.blend.end + UNSURE_FRAMES);
         let both = [&one.links, &other.links];
         let mut heads =
             [0, 1].map(|n| links_before(both[n ^ usize::from(self.have_swapped)], start).to_vec());
@@ -108,23 +111,29 @@ fn take_crossing(
     is_done: impl Fn(&Tracklet) -> bool,
 ) -> Option<(usize, usize, u64)> {
     let done = Vec::from_iter((0..tracklets.len()).filter(|&index| is_done(&tracklets[index])));
-    let winner = |loser: usize, lost: LostDetection| {
-        let has_won = |&other: &usize| other != loser && tracklets[other].has(lost);
-        if is_done(&tracklets[loser]) {
-            (0..tracklets.len()).find(has_won)
-        } else {
-            done.iter().copied().find(has_won)
+    let all = Vec::from_iter(0..tracklets.len());
+    for loser in 0..tracklets.len() {
+        let is_last_chance = is_done(&tracklets[loser]);
+        let others = if is_last_chance { &all } else { &done };
+        let found = tracklets[loser].losses.iter().enumerate().find_map(|(place, &lost)| {
+            Some((place, *others.iter().find(|&&other| other != loser && tracklets[other].has(lost))?))
+        });
+        match found {
+            Some((place, winner)) => {
+                return Some((loser, winner, tracklets[loser].losses.remove(place).serial));
+            }
+            None if is_last_chance => tracklets[loser].losses.clear(),
+            None => {}
         }
-    };
-    let (loser, place, winner) = tracklets.iter().enumerate().find_map(|(loser, tracklet)| {
-        (0..).zip(&tracklet.losses).find_map(|(place, &lost)| Some((loser, place, winner(loser, lost)?)))
-    })?;
-    Some((loser, winner, tracklets[loser].losses.remove(place).serial))
+    }
+    None
 }
 
 /// The tracklet that begins beside the winner, if the loser has not gone on after the frame `serial`.
 fn successor(tracklets: &[Tracklet], [loser, winner]: [usize; 2], serial: u64) -> Option<usize> {
-    let has_gone_on = links_from(&tracklets[loser].links, serial).len() >= MIN_LINKS;
+    if links_from(&tracklets[loser].links, serial).len() >= MIN_LINKS {
+        return None;
+    }
     let begins_beside = |&index: &usize| {
         let first = &tracklets[index].links[0];
         let beside = links_from(&tracklets[winner].links, first.serial).first();
@@ -132,10 +141,7 @@ fn successor(tracklets: &[Tracklet], [loser, winner]: [usize; 2], serial: u64) -
             && first.serial > serial
             && beside.is_some_and(|beside| widths_apart(first, beside) < SUCCESSOR_RADIUS)
     };
-    (0..tracklets.len())
-        .filter(|_| !has_gone_on)
-        .filter(begins_beside)
-        .min_by_key(|&index| tracklets[index].links[0].serial)
+    (0..tracklets.len()).filter(begins_beside).min_by_key(|&index| tracklets[index].links[0].serial)
 }
 
 /// The frames around `serial` in which the two are not seen well apart.

@@ -34,16 +34,10 @@ impl TrackMerger {
 
     /// Takes the result of a search, and returns the tracks that are now whole. `linking` has the points of
     /// each tracklet that is still open.
-    pub fn update(&mut self, mut result: StackResult, linking: &[Vec<TrackPoint>]) -> Vec<Track> {
+    pub fn update(&mut self, result: StackResult, linking: &[Vec<TrackPoint>]) -> Vec<Track> {
         let is_linking =
             |trajectory: &Trajectory| linking.iter().any(|points| trajectory.runs_through(points));
-        let all_linked = || self.linked().map(|track| &track.points).chain(linking);
-        // Movers that are too faint to be masked light every path that leads from one of them to the next.
-        result.closed.retain(|trajectory| {
-            all_linked().any(|points| trajectory.runs_through(points))
-                || !trajectory.lies_on(all_linked().flatten())
-        });
-        self.close(result.closed);
+        self.close(result.closed, linking);
         (self.open, self.since) = (result.open, result.since);
         let is_whole = |group: &mut TrackMergeGroup| {
             group.tracks().all(|track| last_frame(track) < result.settled)
@@ -57,7 +51,7 @@ impl TrackMerger {
     /// Ends the sequence, and returns all that is left.
     pub fn finish(&mut self) -> Vec<Track> {
         let open = std::mem::take(&mut self.open);
-        self.close(open);
+        self.close(open, &[]);
         let groups = std::mem::take(&mut self.groups);
         Self::merged(groups)
     }
@@ -77,7 +71,13 @@ impl TrackMerger {
         tracks.map(|track| track.points[0].frame).fold(self.since, u64::min)
     }
 
-    fn close(&mut self, stacked: Vec<Trajectory>) {
+    fn close(&mut self, mut stacked: Vec<Trajectory>, linking: &[Vec<TrackPoint>]) {
+        let linked = || self.linked().map(|track| &track.points).chain(linking);
+        // Movers that are too faint to be masked light every path that leads from one of them to the next.
+        let is_only_their_light = |trajectory: &Trajectory| {
+            trajectory.lies_on(linked().flatten()) && !linked().any(|points| trajectory.runs_through(points))
+        };
+        stacked.retain(|trajectory| !is_only_their_light(trajectory));
         for trajectory in stacked {
             self.join(TrackMergeGroup { linked: Vec::new(), stacked: vec![trajectory] });
         }

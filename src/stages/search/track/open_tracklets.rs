@@ -70,7 +70,7 @@ impl OpenTracklets {
         let steps: Vec<_> = tracklets.map(|open| next_step(open, history)).collect();
         for (open, mut step) in self.0.iter_mut().zip(steps) {
             if let Some((link, _)) = step.as_ref().filter(|(link, _)| !history.is_free(link)) {
-                open.note_loss(link, cuts.max_gap);
+                open.note_loss(link);
                 step = next_step(open, history);
             }
             if let Some((link, filter)) = step {

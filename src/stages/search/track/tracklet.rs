@@ -30,6 +30,8 @@ const WAKE_SNR: f32 = 64.0;
 /// What is this many times fainter than its peak, and on the path of its last `WAKE_FRAMES`, is that wake.
 const WAKE_CONTRAST: f32 = 3.0;
 const WAKE_FRAMES: u64 = 32;
+/// One loss in so many frames is noted, since a blend gives one in each.
+const LOSS_FRAMES: u64 = 8;
 /// An object that never leaves is reported in pieces of this many points.
 pub const MAX_POINTS: usize = 10_000;
 
@@ -47,8 +49,7 @@ pub struct Tracklet {
     last_piece: usize,
     /// The evidence that it needed to start.
     pub threshold: f64,
-    /// For each time that it met another tracklet, the first detection that it lost to that one.
-    #[serde(default)]
+    /// Some of the detections that it has lost to other tracklets, in order.
     pub losses: Vec<LostDetection>,
 }
 
@@ -92,9 +93,9 @@ impl Tracklet {
         }
     }
 
-    /// Notes that another tracklet has claimed `link` first. Losses within `max_gap` frames are of one meeting.
-    pub fn note_loss(&mut self, link: &LinkedDetection, max_gap: u64) {
-        if self.losses.last().is_none_or(|last| last.serial + max_gap < link.serial) {
+    /// Notes that another tracklet has claimed `link` first.
+    pub fn note_loss(&mut self, link: &LinkedDetection) {
+        if self.losses.last().is_none_or(|last| last.serial + LOSS_FRAMES <= link.serial) {
             self.losses.push(LostDetection { serial: link.serial, slot: link.slot });
         }
     }

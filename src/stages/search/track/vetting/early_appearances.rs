@@ -10,8 +10,8 @@ use super::appearance::Appearance;
 /// Whichever thread needs it first works it out. It is `None` without a cutout.
 pub type LazyAppearance = Arc<LazyLock<Option<Appearance>, Box<dyn FnOnce() -> Option<Appearance> + Send>>>;
 
-/// The serial and the slot of a tracklet's last link and of its first, and its length.
-type LinksKey = ([(u64, usize); 2], usize);
+/// The serial and the slot of each of a tracklet's links, the last first.
+type LinksKey = Vec<(u64, usize)>;
 
 /// Those that were started early.
 #[derive(Clone, Default)]
@@ -21,22 +21,23 @@ impl EarlyAppearances {
     /// Starts on the `appearance` of these `links`.
     pub fn start(&mut self, links: &[LinkedDetection], appearance: LazyAppearance) {
         // The only thread would never get to it, and its queue would grow.
-        let Some(key) = key_of(links).filter(|_| rayon::current_num_threads() > 1) else { return };
-        self.0.insert(key, Arc::clone(&appearance));
-        rayon::spawn(move || _ = LazyLock::force(&appearance));
+        if rayon::current_num_threads() > 1 {
+            self.0.insert(key_of(links), Arc::clone(&appearance));
+            rayon::spawn(move || _ = LazyLock::force(&appearance));
+        }
     }
 
-    /// That of exactly these `links`. A tracklet that has since been stitched to another has none.
+    /// That of exactly these `links`. A tracklet that has since been stitched or untangled has none.
     pub fn get(&self, links: &[LinkedDetection]) -> Option<LazyAppearance> {
-        self.0.get(&key_of(links)?).cloned()
+        self.0.get(&key_of(links)).cloned()
     }
 
     /// Forgets those that end before the frame `serial`.
     pub fn forget_before(&mut self, serial: u64) {
-        self.0 = self.0.split_off(&([(serial, 0), (0, 0)], 0));
+        self.0 = self.0.split_off(&[(serial, 0)][..]);
     }
 }
 
-fn key_of(links: &[LinkedDetection]) -> Option<LinksKey> {
-    Some(([links.last()?, links.first()?].map(|link| (link.serial, link.slot)), links.len()))
+fn key_of(links: &[LinkedDetection]) -> LinksKey {
+    links.iter().rev().map(|link| (link.serial, link.slot)).collect()
 }
