@@ -1,11 +1,11 @@
-//! Gives two objects that have crossed their own tracklets back.
+//! Corrects the tracklets of two objects that have crossed, so that each holds one object.
 //!
 //! While their images blend, one tracklet gets the only detection, and may then leave with the wrong object. Once
-//! both have gone on for a while, straight lines tell which way in belongs to which way out.
+//! both have gone on for a while, straight lines tell which incoming leg belongs to which outgoing one.
 
 use std::ops::Range;
 
-use super::ends::{first_links, last_links};
+use super::ends::{first_links, last_links, links_before, links_from};
 use super::linked_detection::LinkedDetection;
 use super::tracklet::{MotionFit, Tracklet, mean, residual_squared};
 use crate::stages::common::motion::{LinearMotion, distance_squared};
@@ -14,16 +14,16 @@ use crate::stages::common::motion::{LinearMotion, distance_squared};
 const BLEND_RADIUS: f64 = 4.0;
 /// A tracklet that takes up one of them after the blend begins within this many widths of the other.
 const SUCCESSOR_RADIUS: f64 = 3.0 * BLEND_RADIUS;
-/// The least and the most links of a way in or out.
+/// The least and the most links of a leg.
 const MIN_LINKS: usize = 8;
 const MAX_LINKS: usize = 32;
-/// They may still be mixed up in so many frames after the blend, which leaves most of each way out.
+/// They may still be mixed up in so many frames after the blend, which leaves most of each outgoing leg.
 const UNSURE_FRAMES: u64 = MIN_LINKS as u64 / 2;
 /// Straight lines must fit one pairing this many times better than the other.
 const MIN_CONTRAST: f64 = 1.5;
 
-/// Settles each crossing of the `tracklets` in which one that `is_done` has a part.
-pub fn untangle(tracklets: &mut Vec<Tracklet>, is_done: impl Fn(&Tracklet) -> bool) {
+/// Resolves each crossing of the `tracklets` in which one that `is_done` has a part.
+pub fn resolve_crossings(tracklets: &mut Vec<Tracklet>, is_done: impl Fn(&Tracklet) -> bool) {
     while let Some((mut loser, mut winner, serial)) = take_crossing(tracklets, &is_done) {
         // The loser may have missed its object for so long that another tracklet has taken that up.
         let successor = successor(tracklets, [loser, winner], serial);
@@ -57,13 +57,13 @@ impl Crossing {
     fn of(both: [&[LinkedDetection]; 2], blend: Range<u64>) -> Option<Self> {
         // The longer they blend, the more alike their motions are.
         let count = ((blend.end - blend.start) as usize).clamp(MIN_LINKS, MAX_LINKS);
-        let ways_in = both.map(|links| last_links(links_before(links, blend.start), count));
-        let ways_out = both.map(|links| first_links(links_from(links, blend.end), count));
-        if ways_in.iter().chain(&ways_out).any(|way| way.len() < MIN_LINKS) {
+        let incoming = both.map(|links| last_links(links_before(links, blend.start), count));
+        let outgoing = both.map(|links| first_links(links_from(links, blend.end), count));
+        if incoming.iter().chain(&outgoing).any(|leg| leg.len() < MIN_LINKS) {
             return None;
         }
         let pairing = |have_swapped: bool| {
-            let paths = [0, 1].map(|out| [ways_in[out ^ usize::from(have_swapped)], ways_out[out]].concat());
+            let paths = [0, 1].map(|out| [incoming[out ^ usize::from(have_swapped)], outgoing[out]].concat());
             let lines = paths.each_ref().map(|links| MotionFit::fit(links).motion);
             let misfit =
                 |n: usize| mean(&paths[n], |link| residual_squared(link, &lines[n]) / link.width().powi(2));
@@ -76,7 +76,7 @@ impl Crossing {
         (misfit < 1.0 && MIN_CONTRAST * misfit < other_misfit).then_some(best)
     }
 
-    /// Gives each tracklet the way in of the object with which it has left, and those links of the blend that suit it.
+    /// Gives each tracklet the incoming leg of the object with which it has left, and that object's links in the blend.
     fn apply(&self, [one, other]: [&mut Tracklet; 2]) {
         let (start, end) = (self.blend.start, self.blend.end + UNSURE_FRAMES);
         let both = [&one.links, &other.links];
@@ -111,12 +111,16 @@ fn take_crossing(
     is_done: impl Fn(&Tracklet) -> bool,
 ) -> Option<(usize, usize, u64)> {
     let done = Vec::from_iter((0..tracklets.len()).filter(|&index| is_done(&tracklets[index])));
-    let all = Vec::from_iter(0..tracklets.len());
     for loser in 0..tracklets.len() {
         let is_last_chance = is_done(&tracklets[loser]);
-        let others = if is_last_chance { &all } else { &done };
         let found = tracklets[loser].losses.iter().enumerate().find_map(|(place, &lost)| {
-            Some((place, *others.iter().find(|&&other| other != loser && tracklets[other].has(lost))?))
+            let has_won = |&other: &usize| other != loser && tracklets[other].has(lost);
+            let winner = if is_last_chance {
+                (0..tracklets.len()).find(has_won)
+            } else {
+                done.iter().copied().find(has_won)
+            };
+            Some((place, winner?))
         });
         match found {
             Some((place, winner)) => {
@@ -156,12 +160,4 @@ fn blend_around(serial: u64, one: &[LinkedDetection], other: &[LinkedDetection])
 
 fn widths_apart(one: &LinkedDetection, other: &LinkedDetection) -> f64 {
     distance_squared(one.position, other.position).sqrt() / one.width().max(other.width())
-}
-
-fn links_before(links: &[LinkedDetection], serial: u64) -> &[LinkedDetection] {
-    &links[..links.partition_point(|link| link.serial < serial)]
-}
-
-fn links_from(links: &[LinkedDetection], serial: u64) -> &[LinkedDetection] {
-    &links[links_before(links, serial).len()..]
 }

@@ -21,6 +21,16 @@ pub fn last_links(links: &[LinkedDetection], count: usize) -> &[LinkedDetection]
     &links[links.len().saturating_sub(count)..]
 }
 
+/// Those of `links` from before the frame `serial`.
+pub fn links_before(links: &[LinkedDetection], serial: u64) -> &[LinkedDetection] {
+    &links[..links.partition_point(|link| link.serial < serial)]
+}
+
+/// The others.
+pub fn links_from(links: &[LinkedDetection], serial: u64) -> &[LinkedDetection] {
+    &links[links_before(links, serial).len()..]
+}
+
 /// Those of `links` that are of their object.
 pub fn moving_part(links: &[LinkedDetection]) -> &[LinkedDetection] {
     let links = &links[..moving_length(links)];

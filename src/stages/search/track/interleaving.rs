@@ -3,7 +3,7 @@
 //! Seeing or uneven steps may put a detection further off than its tracklet allows, and a few of those start a second
 //! one. Two real objects would be apart, or would be detected in the same frames.
 
-use super::ends::{END_LINKS, first_links, last_links};
+use super::ends::{END_LINKS, first_links, last_links, links_before, links_from};
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::LineSegment;
 use super::linked_detection::LinkedDetection;
@@ -56,8 +56,7 @@ fn leads_near(from: LinearMotion, to: LinearMotion, width: f64) -> bool {
 
 /// Those of `links` from the first frame of `other` to its last.
 fn during<'a>(links: &'a [LinkedDetection], other: &[LinkedDetection]) -> &'a [LinkedDetection] {
-    let links = &links[links.partition_point(|link| link.serial < other[0].serial)..];
-    &links[..links.partition_point(|link| link.serial <= other[other.len() - 1].serial)]
+    links_before(links_from(links, other[0].serial), other[other.len() - 1].serial + 1)
 }
 
 /// Whether `link` is in a frame that `path` has missed, and within `lag` pixels along it of where it then was.

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{ClutterMode, DetectionChainSearch};
-use super::crossings::untangle;
+use super::crossings::resolve_crossings;
 use super::history::DetectionHistory;
 use super::interleaving::are_interleaved;
 use super::linked_detection::LinkedDetection;
@@ -90,7 +90,7 @@ impl OpenTracklets {
         cuts: &TrackletCuts,
         done: impl Fn(&Tracklet) -> bool,
     ) -> Vec<ClosedTracklet> {
-        untangle(&mut self.0, &done);
+        resolve_crossings(&mut self.0, &done);
         let closed: Vec<Tracklet> = self.0.extract_if(.., |open| done(open)).collect();
         let closed = closed.into_par_iter().with_min_len(TRACKS_PER_TASK);
         let mut closed = self.join_interleaved(closed.filter_map(|open| open.trimmed(cuts)).collect(), cuts);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::ends::{END_LINKS, first_links, last_links, without_stuck_end};
+use super::ends::{END_LINKS, first_links, last_links, links_before, links_from, without_stuck_end};
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::{SpatialIndex, along_and_across, heading};
 use super::kalman::KalmanFilter;
@@ -77,7 +77,7 @@ fn agreement(
     backward: &KalmanFilter,
     cuts: &TrackletCuts,
 ) -> Option<usize> {
-    let (before, beside) = old.split_at(old.partition_point(|link| link.serial < new[0].serial));
+    let (before, beside) = (links_before(old, new[0].serial), links_from(old, new[0].serial));
     if 4 * beside.len() > new.len() || backward.misses_before(before.last()?.serial) > cuts.max_gap {
         return None;
     }

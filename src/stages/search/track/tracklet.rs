@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::config::SpeedRange;
-use super::ends::{moving_part, without_stuck_end, without_stuck_start};
+use super::ends::{links_before, moving_part, without_stuck_end, without_stuck_start};
 use super::frame_detections::STREAK_RADIUS;
 use super::geometry::LineSegment;
 use super::history::DetectionHistory;
@@ -108,7 +108,7 @@ impl Tracklet {
 
     /// Takes `links` in place of its own from before the frame `serial`. At least two must follow.
     pub fn replace_before(&mut self, serial: u64, links: Vec<LinkedDetection>) {
-        let replaced = self.links.partition_point(|link| link.serial < serial);
+        let replaced = links_before(&self.links, serial).len();
         self.last_piece = self.last_piece.saturating_sub(replaced) + links.len();
         self.links.splice(..replaced, links);
     }
@@ -144,7 +144,7 @@ impl Tracklet {
             return;
         }
         let Some(frame) = history.frame_mut(serial) else { return };
-        let passed = &self.links[..self.links.partition_point(|link| link.serial <= serial)];
+        let passed = links_before(&self.links, serial + 1);
         let steps = passed.windows(2).rev().take_while(|step| serial - step[1].serial < WAKE_FRAMES);
         let path = steps.map(|step| {
             (LineSegment::between(step[0].position, step[1].position), STREAK_RADIUS * step[1].width())

@@ -101,7 +101,7 @@ fn a_slow_object_that_hardly_leaves_its_spot_keeps_its_ends() {
 #[test]
 fn two_satellites_that_blend_as_they_cross_keep_their_own_tracks() {
     let mut random = Pcg64Mcg::seed_from_u64(1);
-    let is_tangled = |_: &u32| {
+    let is_mixed_up = |_: &u32| {
         let speeds = [0.7..1.2, 1.0..1.5].map(|range| random.random_range(range));
         let (angle, snr): (f32, f32) = (random.random_range(0.3..0.6), random.random_range(30.0..90.0));
         let place = |object: usize, frame: u64| {
@@ -123,6 +123,6 @@ fn two_satellites_that_blend_as_they_cross_keep_their_own_tracks() {
         };
         spans(&tracks) != [[0, 119]; 2] || !tracks.iter().all(|track| is_of(track, 0) || is_of(track, 1))
     };
-    let tangled = (0..40).filter(is_tangled).count();
-    assert!(tangled <= 1, "{tangled} of 40");
+    let mixed_up = (0..40).filter(is_mixed_up).count();
+    assert!(mixed_up <= 1, "{mixed_up} of 40");
 }

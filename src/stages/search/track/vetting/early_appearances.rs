@@ -27,7 +27,7 @@ impl EarlyAppearances {
         }
     }
 
-    /// That of exactly these `links`. A tracklet that has since been stitched or untangled has none.
+    /// That of exactly these `links`. A tracklet that has since been stitched, or has traded links at a crossing, has none.
     pub fn get(&self, links: &[LinkedDetection]) -> Option<LazyAppearance> {
         self.0.get(&key_of(links)).cloned()
     }
