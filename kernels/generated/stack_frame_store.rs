@@ -17,7 +17,7 @@ const _: () = {
     assert!(MARGIN_HEIGHT == 36, "MARGIN_HEIGHT has changed; run `make ptx`");
     assert!(STACK_CLIP == 4.0, "STACK_CLIP has changed; run `make ptx`");
     assert!(MAX_QUALITY == 1.5, "MAX_QUALITY has changed; run `make ptx`");
-    assert!(MASKED_SNR == 7.0, "MASKED_SNR has changed; run `make ptx`");
+    assert!(MASKED_SNR == 5.0, "MASKED_SNR has changed; run `make ptx`");
     assert!(WING_SIGMAS == 4.0, "WING_SIGMAS has changed; run `make ptx`");
     assert!(WING_POWER == 0.2, "WING_POWER has changed; run `make ptx`");
     assert!(MAX_MASK_RADIUS == 48.0, "MAX_MASK_RADIUS has changed; run `make ptx`");

@@ -67,7 +67,7 @@ const BACKLOG_WITH_IMAGES: usize = 2;
 /// How many may wait to be prepared, each with its frame's pixels. With images or stage output, none does.
 const UNCUT_BACKLOG: usize = 4;
 /// How many may wait for the tracks of an earlier one to be measured.
-const MEASURING_BACKLOG: usize = 256;
+const MEASURING_BACKLOG: usize = 128;
 
 /// What a run took and found.
 pub struct RunOutcome {

@@ -37,8 +37,6 @@ pub struct MeasuringJob {
     pub(super) tracks: Vec<Track>,
     pub(super) open: Vec<Vec<TrackPoint>>,
     pub(super) passed: Option<PassedFrames>,
-    /// Whether to fit the profile of the latest frame's stars, before any point needs it.
-    pub(super) fits_stars: bool,
     pub(super) ends_sequence: bool,
 }
 
@@ -81,9 +79,6 @@ impl FittedTracks {
 impl MeasuringJob {
     /// Does nearly all of the work, which needs no other job's results.
     pub fn run(mut self) -> FittedTracks {
-        if let Some(latest) = self.sampled.facts.back().filter(|_| self.fits_stars) {
-            self.sampled.profile_at(latest);
-        }
         let mut tracks = mem::take(&mut self.tracks);
         let light_path = |points: &[TrackPoint]| self.path_of(points).map(|path| LightPath::of(&path));
         let fit_track = |track: &mut Track| match track.method {

@@ -80,19 +80,15 @@ impl Measurer {
             self.sampled.add(sample);
             return Some(job);
         }
-        // Several later jobs will need these stars' profile, and would all wait for the one that fits it.
-        let fits_stars =
-            sample.as_ref().is_some_and(|sample| sample.stars.is_some()) && linker.has_open_tracklets();
         self.sampled.add(sample);
         let (pixels, claimable) = (&self.sampled.pixels, linker.earliest_claimable());
         let passed = pixels.partition_point(|pixels| pixels.index < claimable);
         let passed = passed.max(pixels.len().saturating_sub(MAX_FRAMES_WITH_PIXELS));
-        if passed < BATCH_FRAMES && closed.is_empty() && !fits_stars {
-            return None;
+        if passed < BATCH_FRAMES {
+            return (!closed.is_empty()).then(|| self.job_for(closed, Some(linker)));
         }
         let job = self.job_for(closed, Some(linker));
-        let passed = (passed >= BATCH_FRAMES).then(|| self.drop_pixels(passed, linker));
-        Some(MeasuringJob { passed, fits_stars, ..job })
+        Some(MeasuringJob { passed: Some(self.drop_pixels(passed, linker)), ..job })
     }
 
     /// Drops the pixels of so many frames, in which no new track can claim a point.
@@ -117,7 +113,6 @@ impl Measurer {
             tracks,
             open: open.unwrap_or_default(),
             passed: None,
-            fits_stars: false,
             ends_sequence: false,
         }
     }

@@ -11,6 +11,7 @@ on_each_device! {
     a_velocity_that_is_given_is_searched_at_any_speed,
     a_night_without_movers_has_no_track,
     bright_movers_are_one_track_each_and_leave_no_ghosts,
+    no_path_leads_from_one_brief_mover_to_the_next,
     a_night_shorter_than_a_window_is_searched,
     lines_are_straight_in_time_and_not_in_frames,
     a_daemon_that_is_stopped_and_killed_finds_the_same,
@@ -69,6 +70,17 @@ fn bright_movers_are_one_track_each_and_leave_no_ghosts(device: Device) {
         let night = Night::simulate(&format!("{flags} --size 288x256 --frames 70 --movers 6"));
         Score::new(night.path(), &device.run("faint", night.frames())).assert_good(1);
     }
+}
+
+fn no_path_leads_from_one_brief_mover_to_the_next(device: Device) {
+    let flags = "--size 256x256 --frames 96 --movers 150 --life 8 --snr 6 --speed 0.8..2";
+    let false_tracks = |seed| {
+        let night = Night::simulate(&format!("{flags} --seed {seed}"));
+        Score::new(night.path(), &device.run("faint", night.frames())).false_tracks
+    };
+    // In such a crowd, the linker may join two movers now and then.
+    let counts = [1, 2, 3, 4, 5].map(false_tracks);
+    assert!(counts.iter().sum::<usize>() <= 2, "{counts:?}");
 }
 
 fn a_night_shorter_than_a_window_is_searched(device: Device) {

@@ -31,12 +31,7 @@ impl Trajectory {
     pub fn runs_through<'a>(&self, points: impl IntoIterator<Item = &'a TrackPoint> + Clone) -> bool {
         let (on, off) = self.count_on_and_off(points.clone().into_iter().map(position));
         // What the mask leaves of a bright object gives a poor path, but good points.
-        (on >= 3 && on >= 2 * off) || self.lies_on(points)
-    }
-
-    /// Whether most of its own points lie on these.
-    pub fn lies_on<'a>(&self, points: impl IntoIterator<Item = &'a TrackPoint>) -> bool {
-        3 * self.points_off(points) <= self.track.points.len()
+        (on >= 3 && on >= 2 * off) || 3 * self.points_off(points) <= self.track.points.len()
     }
 
     /// How many of its own points lie on none of these.

@@ -88,28 +88,19 @@ impl StackCandidate {
         let threshold = window.threshold(self.frames.clone()) * self.noise;
         let sums: Vec<PsiPhi> =
             self.bins.iter().filter(|bin| !is_explained(bin)).map(|bin| bin.sum).collect();
+        let significance =
+            |parts: [&[PsiPhi]; 2]| parts.into_iter().flatten().copied().sum::<PsiPhi>().significance();
         let (count, quarter) = (sums.len(), sums.len().div_ceil(4));
         let halves = [&sums[..count.div_ceil(2)], &sums[count / 2..]];
-        // Each of two brighter movers that cross its path may have lit a part of it.
-        let rest = || without_best(&without_best(&sums, quarter.div_ceil(2)), quarter / 2);
-        significance(&sums) >= threshold
-            && halves.iter().all(|half| significance(half) >= HALF_SHARE * threshold)
-            && significance(&rest()) >= REST_SHARE * threshold
+        let without = |start: usize| significance([&sums[..start], &sums[start + quarter..]]);
+        significance([&sums, &[]]) >= threshold
+            && halves.iter().all(|half| significance([half, &[]]) >= HALF_SHARE * threshold)
+            && (0..=count - quarter).all(|start| without(start) >= REST_SHARE * threshold)
     }
 
     fn middle<'a>(&self, exposures: &'a [StoredFrame]) -> &'a StoredFrame {
         &exposures[self.frames.start.midpoint(self.frames.end)]
     }
-}
-
-fn significance(sums: &[PsiPhi]) -> f64 {
-    sums.iter().copied().sum::<PsiPhi>().significance()
-}
-
-/// The `sums` without that run of this length which they miss most.
-fn without_best(sums: &[PsiPhi], length: usize) -> Vec<PsiPhi> {
-    let rests = (0..=sums.len() - length).map(|start| [&sums[..start], &sums[start + length..]].concat());
-    rests.min_by(|a, b| significance(a).total_cmp(&significance(b))).unwrap_or_default()
 }
 
 /// Fits the motion and the span of frames of each seed. One with too few frames gives nothing.

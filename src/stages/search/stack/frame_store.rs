@@ -51,8 +51,9 @@ pub const MARGIN_HEIGHT: usize = STACK_TILE_HEIGHT + 2 * BLOCK_RADIUS;
 pub const STACK_CLIP: f32 = 4.0;
 /// The most that a good frame's weights are raised by.
 pub const MAX_QUALITY: f32 = 1.5;
-/// A detection or a spike of this many sigma is masked with its wings. `track` links the detections.
-pub const MASKED_SNR: f32 = 7.0;
+/// A detection or a spike of this many sigma is masked with its wings. `track` links such a mover however brief it is,
+/// and in the sums it would light every path that leads from it to another.
+pub const MASKED_SNR: f32 = 5.0;
 /// The mask reaches this many star sigmas, times a power of the significance: a real PSF's wings fall as a
 /// power, and stacking shows them far below the noise.
 pub const WING_SIGMAS: f32 = 4.0;

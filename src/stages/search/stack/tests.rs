@@ -57,10 +57,10 @@ fn a_known_object_takes_from_a_candidate_only_the_frames_that_it_could_light() {
 }
 
 #[test]
-fn the_light_of_two_movers_that_cross_a_path_makes_no_candidate() {
+fn the_light_of_a_mover_that_crosses_a_path_makes_no_candidate() {
     in_window(|window| {
         let even = candidate([1.0, 0.0], [1.05; 8]);
-        let crossed = candidate([1.0, 0.0], [0.6, 2.4, 0.6, 0.6, 0.6, 0.6, 2.4, 0.6]);
+        let crossed = candidate([1.0, 0.0], [0.6, 0.6, 0.6, 2.4, 2.4, 0.6, 0.6, 0.6]);
         assert!((even.sum().significance() - crossed.sum().significance()).abs() < 1e-9);
         assert!(even.passes_threshold(window, |_| false) && !crossed.passes_threshold(window, |_| false));
     });

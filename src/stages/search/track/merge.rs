@@ -32,17 +32,15 @@ impl TrackMerger {
         }
     }
 
-    /// Takes the result of a search, and returns the tracks that are now whole. `linking` has the points of
-    /// each tracklet that is still open.
-    pub fn update(&mut self, result: StackResult, linking: &[Vec<TrackPoint>]) -> Vec<Track> {
-        let is_linking =
-            |trajectory: &Trajectory| linking.iter().any(|points| trajectory.runs_through(points));
-        self.close(result.closed, linking);
+    /// Takes the result of a search, and returns the tracks that are now whole. `is_linking` says whether a
+    /// trajectory runs through a tracklet that is still open.
+    pub fn update(&mut self, result: StackResult, is_linking: impl Fn(&Trajectory) -> bool) -> Vec<Track> {
+        self.close(result.closed);
         (self.open, self.since) = (result.open, result.since);
         let is_whole = |group: &mut TrackMergeGroup| {
             group.tracks().all(|track| last_frame(track) < result.settled)
                 && !self.open.iter().any(|trajectory| group.is_run_through_by(trajectory))
-                && !group.stacked.iter().any(is_linking)
+                && !group.stacked.iter().any(&is_linking)
         };
         let whole: Vec<TrackMergeGroup> = self.groups.extract_if(.., is_whole).collect();
         Self::merged(whole)
@@ -51,7 +49,7 @@ impl TrackMerger {
     /// Ends the sequence, and returns all that is left.
     pub fn finish(&mut self) -> Vec<Track> {
         let open = std::mem::take(&mut self.open);
-        self.close(open, &[]);
+        self.close(open);
         let groups = std::mem::take(&mut self.groups);
         Self::merged(groups)
     }
@@ -71,13 +69,7 @@ impl TrackMerger {
         tracks.map(|track| track.points[0].frame).fold(self.since, u64::min)
     }
 
-    fn close(&mut self, mut stacked: Vec<Trajectory>, linking: &[Vec<TrackPoint>]) {
-        let linked = || self.linked().map(|track| &track.points).chain(linking);
-        // Movers that are too faint to be masked light every path that leads from one of them to the next.
-        let is_only_their_light = |trajectory: &Trajectory| {
-            trajectory.lies_on(linked().flatten()) && !linked().any(|points| trajectory.runs_through(points))
-        };
-        stacked.retain(|trajectory| !is_only_their_light(trajectory));
+    fn close(&mut self, stacked: Vec<Trajectory>) {
         for trajectory in stacked {
             self.join(TrackMergeGroup { linked: Vec::new(), stacked: vec![trajectory] });
         }
@@ -205,7 +197,7 @@ mod tests {
         let mut merger = TrackMerger::default();
         let pieces = [(5.0, 9..12), (6.0, 33..36), (20.0, 12..15)];
         merger.add_linked(pieces.map(|(row, frames)| track(row, frames, TrackMethod::Link)).into());
-        let tracks = merger.update(search(vec![trajectory(5.0, 0..45)], vec![], 50), &[]);
+        let tracks = merger.update(search(vec![trajectory(5.0, 0..45)], vec![], 50), |_| false);
         assert_eq!(frames(&tracks), [vec![0, 9, 10, 11, 20, 30, 33, 34, 35, 40], vec![12, 13, 14]]);
     }
 
@@ -214,7 +206,7 @@ mod tests {
         let (mut merger, mut poor) = (TrackMerger::default(), trajectory(5.0, 0..30));
         poor.path.iter_mut().for_each(|(frame, [_, y])| *y += *frame as f32);
         merger.add_linked(vec![track(5.0, 0..40, TrackMethod::Link)]);
-        assert_eq!(merger.update(search(vec![poor], vec![], 50), &[]).len(), 1);
+        assert_eq!(merger.update(search(vec![poor], vec![], 50), |_| false).len(), 1);
     }
 
     #[test]
@@ -224,46 +216,26 @@ mod tests {
         slanted.path.iter_mut().for_each(|(frame, [_, y])| *y = row(*frame));
         slanted.track.points.iter_mut().for_each(|point| point.detection.y = row(point.frame));
         merger.add_linked(vec![track(5.0, 33..38, TrackMethod::Link)]);
-        let tracks = merger.update(search(vec![trajectory(5.0, 0..61), slanted], vec![], 70), &[]);
+        let tracks = merger.update(search(vec![trajectory(5.0, 0..61), slanted], vec![], 70), |_| false);
         assert_eq!(Vec::from_iter(frames(&tracks).iter().map(Vec::len)), [12, 7]);
-    }
-
-    #[test]
-    fn a_trajectory_that_leads_from_one_linked_mover_to_another_is_no_track() {
-        let crossing = |frame: u64| {
-            let mut track = track(5.0, frame - 5..frame + 6, TrackMethod::Link);
-            track
-                .points
-                .iter_mut()
-                .for_each(|point| point.detection.y += 4.0 * (point.frame as f32 - frame as f32));
-            track
-        };
-        for (frames, count) in [(10..31, 1), (10..51, 2)] {
-            let mut merger = TrackMerger::default();
-            merger.add_linked(vec![crossing(20)]);
-            let tracks =
-                merger.update(search(vec![trajectory(5.0, frames)], vec![], 70), &[crossing(30).points]);
-            assert_eq!(tracks.len(), count);
-        }
     }
 
     #[test]
     fn a_track_waits_while_anything_may_join_it() {
         let mut merger = TrackMerger::default();
         merger.add_linked(vec![track(5.0, 9..14, TrackMethod::Link)]);
-        assert!(merger.update(search(vec![], vec![], 13), &[]).is_empty());
-        assert!(merger.update(search(vec![], vec![trajectory(5.0, 0..30)], 20), &[]).is_empty());
-        let linking = [track(5.0, 40..50, TrackMethod::Link).points];
-        assert!(merger.update(search(vec![trajectory(5.0, 0..45)], vec![], 50), &linking).is_empty());
+        assert!(merger.update(search(vec![], vec![], 13), |_| false).is_empty());
+        assert!(merger.update(search(vec![], vec![trajectory(5.0, 0..30)], 20), |_| false).is_empty());
+        assert!(merger.update(search(vec![trajectory(5.0, 0..45)], vec![], 50), |_| true).is_empty());
         assert_eq!(merger.horizon(), 0);
-        assert_eq!(merger.update(search(vec![], vec![], 60), &[]).len(), 1);
+        assert_eq!(merger.update(search(vec![], vec![], 60), |_| false).len(), 1);
         assert_eq!((merger.horizon(), merger.finish().len()), (60, 0));
     }
 
     #[test]
     fn an_open_trajectory_is_not_lost_at_the_end() {
         let mut merger = TrackMerger::default();
-        merger.update(search(vec![], vec![trajectory(5.0, 0..30)], 0), &[]);
+        merger.update(search(vec![], vec![trajectory(5.0, 0..30)], 0), |_| false);
         assert_eq!(frames(&merger.finish()), [[0, 10, 20]]);
     }
 }

@@ -123,10 +123,11 @@ impl Linker {
     /// Takes what `stack` found in the records so far, and returns the tracks that nothing more can join.
     pub fn merge(&mut self, mut stacked: StackResult) -> Vec<Track> {
         let Some(merger) = &mut self.merger else { return Vec::new() };
-        let linking = Vec::from_iter(self.sequence.open.iter().map(|open| open.points().copied().collect()));
+        let open = &self.sequence.open;
         self.vetter.add_rejections(mem::take(&mut stacked.rejected));
         let courses = Vec::from_iter(stacked.open.iter().map(|open| Course::of_track(&open.track)));
-        let merged = merger.update(stacked, &linking);
+        let merged = merger
+            .update(stacked, |trajectory| open.iter().any(|open| trajectory.runs_through(open.points())));
         self.vetter.vet_stacked(merged, courses.into_iter())
     }
 
@@ -158,11 +159,6 @@ impl Linker {
     /// The earliest frame whose detections a new tracklet may claim.
     pub fn earliest_claimable(&self) -> u64 {
         self.sequence.history.oldest().map_or(0, |frame| frame.origin.index)
-    }
-
-    /// Whether it is following any object.
-    pub fn has_open_tracklets(&self) -> bool {
-        self.sequence.open.iter().next().is_some()
     }
 
     /// The points from the frame `since` on of each linked track that is not yet reported.
