@@ -179,9 +179,13 @@ impl FrameDetections {
     pub fn repeats(&self, last: &Self) -> bool {
         /// In star sigmas. Fresh noise moves even a bright detection further.
         const SAME_PLACE: f64 = 0.1;
-        const SAMPLES: usize = 8;
+        /// A codec that codes a streak again moves its middle by up to this share of its half length. In a new
+        /// picture, it has gone twice that length.
+        const STREAK_SHARE: f64 = 0.25;
+        const SAMPLES: usize = 24;
         let has_stayed = |entry: &&RegisteredDetection| {
-            last.nearest(entry.position, SAME_PLACE * self.star_sigma).is_some()
+            let radius = SAME_PLACE * self.star_sigma + STREAK_SHARE * length(entry.segment().reach);
+            last.nearest(entry.position, radius).is_some()
         };
         let sample = self.entries.iter().step_by(self.entries.len() / SAMPLES + 1);
         2 * sample.clone().filter(has_stayed).count() > sample.len()

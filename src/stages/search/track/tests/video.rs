@@ -174,3 +174,19 @@ fn trails_across_the_field_may_cross_or_share_a_path() {
     assert_eq!(count(|frame| [20, 25, 30].contains(&frame).then_some(90.0)), 3);
     assert_eq!(count(|frame| (frame % 2 == 0).then_some(90.0)), 0);
 }
+
+#[test]
+fn a_picture_is_a_repeat_though_the_codec_has_moved_its_streak_a_little() {
+    let mut picture = Vec::new();
+    let tracks = tracks_of(60, |frame, detections| {
+        if frame % 2 == 0 {
+            picture = detections.clone();
+        }
+        detections.clone_from(&picture);
+        let x = 26.0 * (frame / 2) as f32 - 200.0 + 0.7 * (frame % 2) as f32;
+        let streak = Detection { reach: [13.0, 0.0], ..point(x, 200.0, 25.0) };
+        detections.extend((20..32).contains(&frame).then_some(streak));
+    });
+    let frames = |track: &Track| Vec::from_iter(track.points.iter().map(|point| point.frame));
+    assert_eq!(Vec::from_iter(tracks.iter().map(frames)), [[20, 22, 24, 26, 28, 30]]);
+}
