@@ -9,7 +9,7 @@ use rand_pcg::Pcg64Mcg;
 use super::super::{Config, Linker};
 use super::stream::{DetectionStream, StreamSpec, point};
 use super::{assert_clean, at_snr, score, score_edited};
-use crate::core::frame::Track;
+use crate::core::frame::{Detection, Track};
 use crate::core::rejection::RejectionReason;
 use crate::stages::common::motion::Speed;
 
@@ -216,15 +216,17 @@ fn a_bright_object_below_the_slowest_speed_is_listed_though_it_fades() {
 }
 
 #[test]
-fn three_bright_points_are_listed_only_if_no_track_takes_them_later() {
-    let outcome = |period: u64| {
+fn three_bright_detections_are_listed_only_if_no_track_takes_them_later() {
+    let outcome = |period: u64, half_length: f32| {
         let (mut stream, mut linker) =
             (DetectionStream::new(&StreamSpec::still_and_empty(), 1), Linker::new(&Config::default()));
         let mut tracks = Vec::new();
         for frame in 0..200 {
             let mut record = stream.record();
             if (10..100).contains(&frame) && (frame - 10) % period < 3 {
-                record.detections.as_mut().unwrap().push(point(4.0 * frame as f32, 100.0, 30.0));
+                let reach = [if frame == 11 { half_length } else { 0.0 }, 0.0];
+                let seen = Detection { reach, ..point(4.0 * frame as f32, 100.0, 30.0) };
+                record.detections.as_mut().unwrap().push(seen);
             }
             tracks.extend(linker.index_and_push(&record).unwrap());
         }
@@ -232,6 +234,8 @@ fn three_bright_points_are_listed_only_if_no_track_takes_them_later() {
         tracks.extend(linker.finish().unwrap());
         (tracks.len(), Vec::from_iter(listed.iter().map(|rejected| (rejected.frames, rejected.reason))))
     };
-    assert_eq!(outcome(24), (1, vec![]));
-    assert_eq!(outcome(1000), (0, vec![([10, 12], RejectionReason::TooShort)]));
+    assert_eq!(outcome(24, 0.0), (1, vec![]));
+    for half_length in [0.0, 2.0] {
+        assert_eq!(outcome(1000, half_length), (0, vec![([10, 12], RejectionReason::TooShort)]));
+    }
 }
