@@ -69,6 +69,14 @@ impl LinkedDetection {
         self.class >= BRIGHT_CLASS
     }
 
+    /// Whether it is extended, and no place in it stands out. A fireball swells only since it is far brighter.
+    pub fn is_diffuse(&self) -> bool {
+        /// In sigma, of a piece as wide as a star.
+        const LEAST_CORE: f64 = 8.0;
+        let Detection { snr, size, .. } = self.point.detection;
+        f64::from(snr) * self.star_sigma < LEAST_CORE * f64::from(size)
+    }
+
     /// Whether it has a length.
     pub fn is_streak(&self) -> bool {
         self.half_length > 0.0

@@ -22,7 +22,7 @@ const SCATTER_VIEWS: usize = 3;
 /// What is less than this many times the noise of a stack is not held against a candidate.
 const CLEAR: f32 = 3.0;
 
-/// Stars that are this many times as long as wide are trailed.
+/// What is this many times as long as wide is drawn out, as trailed stars are. A comet with its tail is less so.
 const TRAILED_RATIO: f32 = 2.0;
 /// The sigma of a hot pixel that was resampled, or across a cosmic ray's trail, in working pixels.
 const DEFECT_SIGMA: f32 = 0.4;
@@ -264,7 +264,10 @@ impl Appearance {
 
     /// Whether the patch that fits it runs out of the stamp, as on a ridge that is too curved for [`Self::is_on_ridge`].
     pub fn is_drawn_out(&self) -> bool {
-        let is_long = |(ellipse, _): (GaussianEllipse, _)| ellipse.variances()[0].sqrt() > LONGEST_PATCH;
+        let is_long = |(ellipse, _): (GaussianEllipse, _)| {
+            let [length, width] = ellipse.variances().map(f32::sqrt);
+            length > LONGEST_PATCH.max(TRAILED_RATIO * width)
+        };
         self.patch.is_some_and(is_long) && !self.is_one_patch_in_frames(None, MAX_MISFIT)
     }
 

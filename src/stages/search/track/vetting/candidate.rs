@@ -95,6 +95,11 @@ impl TrackCandidate {
         is_path_occupied(history, links, velocity) || is_in_a_row(history, links, velocity)
     }
 
+    /// Whether most of its detections are diffuse, as patches of lit cloud are.
+    pub(super) fn is_diffuse(&self) -> bool {
+        2 * self.links.iter().filter(|link| link.is_diffuse()).count() > self.links.len()
+    }
+
     pub(super) fn has_streaks(&self) -> bool {
         self.track.points.iter().filter(|point| point.detection.length() > 0.0).count() >= 2
     }
@@ -166,9 +171,13 @@ fn clearance(link: &LinkedDetection, history: &DetectionHistory) -> f64 {
     x.min(y).min(frame.sensor.width as f64 - 1.0 - x).min(frame.sensor.height as f64 - 1.0 - y)
 }
 
-/// Whether most of them lie in the frame's border. A mover soon crosses that, but cloud drifts along it.
+/// Whether most of them lie in the frame's border, or are diffuse and cut by its edge. A mover soon crosses that, but
+/// cloud drifts along it.
 fn are_in_border(links: &[LinkedDetection], history: &DetectionHistory) -> bool {
-    2 * links.iter().filter(|link| clearance(link, history).abs() < BORDER).count() > links.len()
+    let border = |link: &LinkedDetection| {
+        if link.is_diffuse() { BORDER.max(EDGE_WIDTHS * link.width()) } else { BORDER }
+    };
+    2 * links.iter().filter(|link| clearance(link, history).abs() < border(link)).count() > links.len()
 }
 
 /// How far it goes while the frame's edge does not cut it. A star that drifts in or out seems to move while that does.

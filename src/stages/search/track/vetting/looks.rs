@@ -90,10 +90,10 @@ pub fn judge_moving(
     let has_left = is_wide && candidate.travel > 2.0 * appearance.sigma_in_input();
     reject_if(!has_left && appearance.is_on_star(), RejectionReason::Star)?;
     // Beside anything bright, a codec may leave a step, and the template a ridge.
-    let crosses_sky =
-        is_fast && candidate.travel >= LONGEST_EDGE * stars.sigma && are_bright(&candidate.links);
+    let is_bright = are_bright(&candidate.links) && !candidate.is_diffuse();
+    let crosses_sky = is_fast && is_bright && candidate.travel >= LONGEST_EDGE * stars.sigma;
     let runs_along_step = !crosses_sky && appearance.runs_along_step(heading);
-    reject_if(runs_along_step && is_fast && is_wide, RejectionReason::Edge)?;
+    reject_if(runs_along_step && is_fast && (is_wide || candidate.is_diffuse()), RejectionReason::Edge)?;
     let own_trail = ((is_fast || is_wide && is_far) && !runs_along_step).then_some(heading);
     let trails = Vec::from_iter(own_trail.into_iter().chain(stars.trail));
     // The stars that a slow comet passes stack to ridges and steps too.

@@ -182,6 +182,28 @@ fn what_runs_along_the_frames_border_is_an_edge() {
 }
 
 #[test]
+fn a_diffuse_patch_that_the_frames_edge_cuts_is_cloud_but_a_fireball_is_not() {
+    let patch = Drawing { size: 10.0, ..Drawing::new(|x, y| 5.0 * spot(x, y, 10.0), |_| 30.0) };
+    patch.assert_verdict(None);
+    let cut = Drawing { starts: vec![[100.0, 9.0]], ..patch };
+    cut.assert_verdict(Some(Edge));
+    Drawing { snr: 400.0, difference: |x, y| 80.0 * spot(x, y, 10.0), ..cut }.assert_verdict(None);
+}
+
+#[test]
+fn a_diffuse_patch_on_the_edge_of_a_cloud_is_part_of_it_however_far_it_goes() {
+    let patch = Drawing { size: 14.0, ..Drawing::new(|x, y| 5.0 * spot(x, y, 14.0), |_| 30.0) };
+    patch.assert_verdict(None);
+    patch.on(|_, y| if y > 0.0 { 15.0 } else { 0.0 }).assert_verdict(Some(Edge));
+}
+
+#[test]
+fn a_comet_that_its_tail_draws_out_is_kept_beside_a_star() {
+    let oval = Drawing { size: 4.0, ..Drawing::new(|x, y| 5.0 * spot(x, 0.56 * y, 4.7), |_| 0.6) };
+    oval.on(|x, y| 8.0 * mover(x - 9.0, y - 9.0)).assert_verdict(None);
+}
+
+#[test]
 fn a_comet_is_kept_as_it_passes_over_a_bright_star() {
     Drawing { size: 3.2, ..Drawing::new(comet, |_| 0.4).on(|x, y| 30.0 * mover(x - 2.0, y)) }
         .assert_verdict(None);
