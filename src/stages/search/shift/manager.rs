@@ -12,6 +12,7 @@ use super::cross_correlation::CorrelationImage;
 use super::pixel_range::clipped_noise;
 use super::recovery::{BlindReason, HaltedFrame, RecoveryAction};
 use super::reference::{Landmarks, PoseHint, ReferenceFrame};
+use super::sparse_field::SparseField;
 use super::spots::Spot;
 use super::star_field::{STAR_FIELD_STARS, StarField, is_among, is_scattered, positions};
 use super::star_selection::StarSelector;
@@ -19,7 +20,7 @@ use super::texture::{pixel_noise, strong_patches};
 use crate::core::frame::{Pose, Shape};
 use crate::core::statistics::quantile;
 use crate::stages::common::distortion::Distortion;
-use crate::stages::common::motion::{Vector, between, distance_squared, length};
+use crate::stages::common::motion::{Vector, between, length};
 use crate::stages::common::psf::MeasuredPsf;
 use crate::stages::common::state::{CameraMotion, FrameState, ReferenceFrameStats, ReferenceStar};
 
@@ -32,13 +33,11 @@ const MIN_SIGNIFICANCE: f32 = 10.0;
 /// No spike in its patch is higher than this share of it.
 const MAX_SPIKE_SHARE: f32 = 0.3;
 /// Whatever has moved this many pixels is not fixed to the sensor.
-const MOVED_PIXELS: f64 = 1.0;
+pub(super) const MOVED_PIXELS: f64 = 1.0;
+/// A reference of a few stars is replaced once the field has moved by this share of the frame, before they leave it.
+const RENEWAL_SHARE: f64 = 0.125;
 /// Stars that have brightened by less than this factor can't account for many new ones.
 const CLEARING_GAIN: f32 = 1.5;
-/// Cosmic rays and clusters of hot pixels have less falloff than this.
-const MIN_OBJECT_FALLOFF: f32 = 0.4;
-/// A starless sky counts as overcast after this many frames in which nothing has moved.
-const OVERCAST_FRAMES: u64 = 16;
 /// The most frames from one look for stars to the next, while there are none or they are in doubt.
 const LOOK_INTERVAL: u32 = 32;
 /// A fixed camera's first reference lasts this many frames, each next one that many times as long, and none
@@ -59,7 +58,7 @@ pub(super) enum RegistrationMode {
     Stars,
     /// Any other patches.
     Texture,
-    /// Nothing so far, so the field is taken to hold still.
+    /// No patches so far, so the field holds still unless its spots agree on a shift.
     Starless,
     /// The same, after the patches proved to be moving objects or noise. Only a star field is accepted now.
     StarsOnly,
@@ -73,9 +72,12 @@ pub struct ReferenceManager {
     pub(super) mode: RegistrationMode,
     /// The reference frame's spots or, in a starless sky, those of the last frame in which one had moved.
     #[serde(with = "crate::core::packed")]
-    spots: Vec<Spot>,
+    pub(super) spots: Vec<Spot>,
     /// The index of that frame.
-    moved_at: Option<u64>,
+    pub(super) moved_at: Option<u64>,
+    /// What the frames are placed by while stars are waited for.
+    #[serde(default)]
+    pub(super) sparse: SparseField,
     /// Where a fixed camera sees lights that stay while the stars move on.
     pub(super) lights: Vec<Vector>,
     /// How many reference stars the reference frame has, even if they are not followed.
@@ -171,20 +173,44 @@ impl ReferenceManager {
         let has_new_stars = self.mode == Texture || stars.len() >= 3 * self.reference.stars.len();
         // The history holds none of these stars, so no template could subtract them.
         // Few of the first may have clean patches, since hot pixels are masked sparingly until stars are known.
-        let have_come_out = self.awaits_stars() && self.bright_stars(&field).len() >= STAR_FIELD_STARS;
-        if have_come_out || (is_star_field && is_review && has_new_stars && !has_cleared) {
+        let have_come_out = self.have_stars_come_out(&field);
+        let moved = length(between(self.reference.stats.pose, state.pose));
+        let is_in_doubt = is_review && (self.mode == Texture || moved <= MOVED_PIXELS);
+        if have_come_out || (is_star_field && is_in_doubt && has_new_stars && !has_cleared) {
             return Ok(RecoveryAction::NewField);
         }
-        if is_review && !(is_star_field && has_cleared) {
+        let has_left = moved > RENEWAL_SHARE * image.shape.width.min(image.shape.height) as f64;
+        if is_review && !has_left && !(is_star_field && has_cleared) {
             return Ok(self.postpone_review(state));
         }
-        let may_be_texture = stars.len() < DOUBTFUL_STARS && !matches!(self.mode, Stars | StarsOnly);
+        Ok(self.choose_reference(frame, field, stars))
+    }
+
+    /// Takes the best patches that a frame has, if any. Spots that are followed give way only to a star field.
+    fn choose_reference(
+        &mut self,
+        frame: HaltedFrame,
+        field: StarField,
+        stars: Vec<ReferenceStar>,
+    ) -> RecoveryAction {
+        let mut state = *frame.state;
+        if self.mode == Unset || self.awaits_stars() {
+            self.follow_spots(&state, &field);
+            state.pose = self.sparse.expected_pose(state.params.index);
+        }
+        let (frame, state) = (HaltedFrame { state: &state, ..frame }, &state);
+        let is_followed = self.followed_spots() > 0;
+        let may_be_texture =
+            stars.len() < DOUBTFUL_STARS && !is_followed && !matches!(self.mode, Stars | StarsOnly);
         let texture = if may_be_texture { self.select_texture(frame, &field) } else { Vec::new() };
-        Ok(match self.mode {
+        match self.mode {
             _ if texture.len() > 2 * stars.len() + MIN_STARS => {
                 self.set_reference(Texture, texture, frame, field)
             }
-            Unset | Stars | Texture | Starless if stars.len() >= MIN_STARS => {
+            _ if is_followed && stars.len() >= STAR_FIELD_STARS => {
+                self.set_reference(Stars, stars, frame, field)
+            }
+            Unset | Stars | Texture | Starless if stars.len() >= MIN_STARS && !is_followed => {
                 self.set_reference(Stars, stars, frame, field)
             }
             Unset => self.without_stars(Starless, frame, field),
@@ -193,47 +219,20 @@ impl ReferenceManager {
                 self.reference.taken_at = state.params.index;
                 RecoveryAction::Retry(PoseHint::known(state))
             }
-        })
+        }
     }
 
-    /// A few spots or a texture may be the sensor's own, under cloud. Until they have moved, the host keeps
-    /// looking for stars.
+    /// A few spots or a texture may be the sensor's own, under cloud, so the host keeps looking for stars. It needs no
+    /// further look at a texture that has moved.
     fn postpone_review(&mut self, state: &FrameState) -> RecoveryAction {
         let (age, stats) = (self.reference.age(state.params.index), &mut self.reference.stats);
         let has_moved = length(between(stats.pose, state.pose)) > MOVED_PIXELS;
-        stats.lifetime =
-            if has_moved { u32::MAX } else { age.saturating_add((age / 4).clamp(2, LOOK_INTERVAL)) };
-        RecoveryAction::Retry(PoseHint::known(state))
-    }
-
-    /// Takes the field to hold still. The frame is searched only if something shows that the sky is not overcast.
-    pub(super) fn without_stars(
-        &mut self,
-        mode: RegistrationMode,
-        frame: HaltedFrame,
-        mut field: StarField,
-    ) -> RecoveryAction {
-        let index = frame.state.params.index;
-        let falloff_error = |spot: &Spot| frame.state.noise / (spot.peak - frame.state.sky);
-        field.spots.retain(|spot| spot.falloff + falloff_error(spot) > MIN_OBJECT_FALLOFF);
-        let is_at =
-            |spot: &Spot, earlier: &Spot| distance_squared(spot.position, earlier.position) < MOVED_PIXELS;
-        let has_moved = |spot: &Spot| !self.spots.iter().any(|earlier| is_at(spot, earlier));
-        // Several spots are stars that are too faint to register on.
-        if field.spots.len() >= DOUBTFUL_STARS || field.spots.iter().any(has_moved) {
-            self.moved_at = Some(index);
+        stats.lifetime = if has_moved && self.mode == Texture {
+            u32::MAX
         } else {
-            field.spots = self.spots.clone();
-        }
-        let action = self.set_reference(mode, Vec::new(), frame, field);
-        if self.moved_at.is_none_or(|moved_at| index > moved_at + OVERCAST_FRAMES) {
-            self.warn_once(
-                "frames that show no star or other source are not searched, unless shift.fixed_camera is set",
-            );
-            return RecoveryAction::Blind(BlindReason::NoStars);
-        }
-        self.warn_once("there is nothing to lock on, so the field is taken to hold still");
-        action
+            age.saturating_add((age / 4).clamp(2, LOOK_INTERVAL))
+        };
+        RecoveryAction::Retry(PoseHint::known(state))
     }
 
     /// A fixed camera holds still with its landscape, but for the time after its stars have moved quickly.
@@ -321,14 +320,14 @@ impl ReferenceManager {
         self.reference.age(state.params.index) >= self.reference.stats.lifetime
     }
 
-    fn warn_once(&mut self, message: &str) {
+    pub(super) fn warn_once(&mut self, message: &str) {
         if !std::mem::replace(&mut self.has_warned, true) {
             warn!("{message}");
         }
     }
 
     /// Makes this frame the reference, with these patches.
-    fn set_reference(
+    pub(super) fn set_reference(
         &mut self,
         mode: RegistrationMode,
         mut selected: Vec<ReferenceStar>,

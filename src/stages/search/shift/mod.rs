@@ -5,8 +5,8 @@
 //! ([`registration`]). When that fails the stages halt, and the host's [`ReferenceManager`] finds the frame's stars
 //! ([`despike`], [`spots`], [`clusters`], [`star_field`]). It recognises them at any rotation ([`star_patterns`]), or
 //! takes a new [`mod@reference`] from them ([`star_selection`], [`banding`]). A frame without stars may have a
-//! [`texture`] instead ([`cross_correlation`]). That work is rare and full of branches, so both back ends leave it to
-//! the CPU.
+//! [`texture`] instead ([`cross_correlation`]), and one with very few is [`starless`], or a [`sparse_field`]. That work is
+//! rare and full of branches, so both back ends leave it to the CPU.
 
 mod bad_lines;
 mod banding;
@@ -21,11 +21,13 @@ mod pixel_range;
 mod recovery;
 mod reference;
 mod registration;
+mod sparse_field;
 mod spots;
 mod star_field;
 mod star_matching;
 mod star_patterns;
 mod star_selection;
+mod starless;
 #[cfg(test)]
 mod tests;
 mod texture;

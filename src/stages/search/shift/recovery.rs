@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::manager::RegistrationMode::{StarsOnly, Texture};
+use super::manager::RegistrationMode::{Stars, StarsOnly, Texture};
 use super::manager::{DOUBTFUL_STARS, MIN_STARS, ReferenceManager};
 use super::pixel_range::PixelValueRange;
 use super::reference::PoseHint;
@@ -17,6 +17,8 @@ use crate::stages::common::state::{CameraMotion, FrameState, HintKind, Registrat
 const LASTING_FRAMES: u32 = 10;
 /// The same for a change of focus, which no gust of wind explains for as long.
 const REFOCUSED_FRAMES: u32 = 3;
+/// Movers that were taken for stars stop agreeing within this many frames.
+pub(super) const PARTING_FRAMES: u32 = 8;
 /// `whiten` takes off cloud that varies within a cell by up to this many times the usual noise.
 const MAX_CLOUD_RELIEF: f32 = 10.0;
 /// An exposure that differs by this factor explains a change of brightness or noise.
@@ -83,6 +85,9 @@ impl ReferenceManager {
         frame: HaltedFrame,
         search: &mut Option<FieldSearch>,
     ) -> Result<RecoveryAction> {
+        if self.failures.is_none() && !self.reference.stars.is_empty() {
+            self.start_following_spots(frame.state);
+        }
         match frame.state.registration {
             RegistrationStatus::STALE => self.on_stale(frame),
             RegistrationStatus::CLOUDED => self.on_unusual(frame, BlindReason::Cloud),
@@ -132,14 +137,20 @@ impl ReferenceManager {
         let patches = if self.mode == Texture { self.select_texture(frame, &field).len() } else { stars };
         let (is_star_field, is_as_rich) = (stars >= STAR_FIELD_STARS, 3 * stars >= anchors);
         let was_doubtful = self.mode == Texture || anchors < STAR_FIELD_STARS;
-        let never_found = was_doubtful && self.reference.age(frame.state.params.index) <= 1;
+        // Among a few reference stars, one or two movers are enough to spoil the fit.
+        let is_sparse = self.mode == Stars && anchors < STAR_FIELD_STARS && stars < 3 * anchors;
+        let age = self.reference.age(frame.state.params.index);
+        let is_unproven = was_doubtful && age <= 1 || is_sparse && age <= PARTING_FRAMES;
+        if is_sparse && self.follow_spots(frame.state, &field) {
+            return Ok(self.without_stars(StarsOnly, frame, field));
+        }
         let (reason, patience) = match best {
             _ if stars.max(patches) < MIN_STARS => {
                 (if field.spots.is_empty() { BlindReason::NoStars } else { BlindReason::Cloud }, u32::MAX)
             }
             HintKind::KNOWN if is_as_rich => (BlindReason::Blurred, REFOCUSED_FRAMES),
             _ if is_star_field && is_as_rich => return Ok(RecoveryAction::NewField),
-            _ if (never_found || anchors < DOUBTFUL_STARS) && !is_star_field => {
+            _ if (is_unproven || anchors < DOUBTFUL_STARS) && !is_star_field => {
                 return Ok(self.without_stars(StarsOnly, frame, field));
             }
             _ if self.mode == Texture => (BlindReason::UnknownField, LASTING_FRAMES),
@@ -162,7 +173,7 @@ impl ReferenceManager {
             || self.find_stars(frame).map(|field| self.bright_stars(&field).len() >= STAR_FIELD_STARS);
         Ok(if is_saturated {
             RecoveryAction::Blind(reason)
-        } else if self.awaits_stars() && shows_stars()? {
+        } else if self.awaits_stars() && self.have_stars_come_out(&self.find_stars(frame)?) {
             RecoveryAction::NewField
         } else if has_new_exposure
             || ((is_lasting || is_lit_cloud(frame)) && (self.config.is_fixed() || shows_stars()?))

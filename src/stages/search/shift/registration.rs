@@ -61,16 +61,23 @@ const MIN_DISTORTION: f32 = 0.03;
 /// It must also explain this many times as much per term as is left per degree of freedom (an F-test).
 const MIN_F_RATIO: f32 = 6.0;
 
-/// The host's hint, or the last pose plus the median of the last three steps, which ignores a single jolt.
+/// The median of the last three steps, which ignores a single jolt.
+#[inline(always)]
+pub fn usual_step(state: &FrameState) -> [f64; 2] {
+    from_fn(|axis| {
+        let [a, b, c] = state.steps.map(|step| step[axis]);
+        f64::from(a.min(b).max(a.max(b).min(c)))
+    })
+}
+
+/// The host's hint, or the last pose plus the usual step.
 #[inline(always)]
 pub fn expected_pose(state: &FrameState) -> [f64; 2] {
     if state.params.hinted != HintKind::NONE {
         return state.params.hint;
     }
-    from_fn(|axis| {
-        let [a, b, c] = state.steps.map(|step| step[axis]);
-        state.pose[axis] + f64::from(a.min(b).max(a.max(b).min(c)))
-    })
+    let step = usual_step(state);
+    from_fn(|axis| state.pose[axis] + step[axis])
 }
 
 /// The host's hint, or the last frame's distortion.

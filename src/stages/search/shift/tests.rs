@@ -7,7 +7,7 @@ use rand_distr::StandardNormal;
 use rand_pcg::Pcg64;
 
 use crate::core::frame::{FrameRecord, FrameStatus, Shape};
-use crate::stages::common::motion::{Vector, between, length};
+use crate::stages::common::motion::{Vector, advance, between, length};
 use crate::stages::harness::testing::on_both_back_ends;
 use crate::stages::harness::{TestCase, TestDevice};
 
@@ -31,6 +31,8 @@ on_both_back_ends!(
     a_sky_that_the_black_level_clips_keeps_its_pixels,
     sharp_targets_that_are_held_on_a_pixel_are_no_defects,
     stars_of_any_shape_are_followed,
+    three_stars_are_followed_among_as_many_movers,
+    a_few_stars_are_replaced_before_they_leave_the_frame,
     sharp_stars_and_a_followed_object_are_not_blanked,
     cloud_with_only_defects_is_blind_however_long_it_lasts,
     a_lasting_haze_is_accepted_within_the_sequence,
@@ -317,6 +319,27 @@ fn stars_of_any_shape_are_followed(device: &dyn TestDevice) {
         let frames = night(&Lights::scattered(profile, count, 4), &pointings, |_| 1.0, &[hot]);
         assert_registered(&run(device, &[SHIFT], frames), &pointings, 0.3);
     }
+}
+
+fn three_stars_are_followed_among_as_many_movers(device: &dyn TestDevice) {
+    let stars = Lights(ROUND, vec![([40.0, 150.0], 400.0), ([120.0, 40.0], 900.0), ([190.0, 130.0], 300.0)]);
+    let movers = [([60.0, 50.0], [0.0, 2.5]), ([110.0, 170.0], [2.8, -1.0]), ([200.0, 60.0], [-2.0, 1.0])];
+    let pointings = drifting([0.8, 0.4], 24);
+    let mut frames = night(&stars, &pointings, |_| 1.0, &[]);
+    for (index, frame) in frames.iter_mut().enumerate() {
+        let mut light = vec![0.0; SHAPE.pixels()];
+        Lights(ROUND, movers.map(|(start, step)| (advance(start, step, index as f64), 500.0)).into())
+            .draw(&mut light);
+        frame.iter_mut().zip(light).for_each(|(pixel, light)| *pixel += light as f32);
+    }
+    // The movers have not yet left the stars' patches in the second frame.
+    assert_registered(&run(device, &[SHIFT], frames)[2..], &pointings[2..], 0.3);
+}
+
+fn a_few_stars_are_replaced_before_they_leave_the_frame(device: &dyn TestDevice) {
+    let star = |n: u32| ([20.0 + 41.0 * f64::from(n), 25.0 + f64::from(n * n * 37 % 150)], 500.0);
+    let (stars, pointings) = (Lights(ROUND, (0..16).map(star).collect()), drifting([-5.0, 0.0], 70));
+    assert_registered(&run(device, &[SHIFT], night(&stars, &pointings, |_| 1.0, &[])), &pointings, 0.3);
 }
 
 fn sharp_stars_and_a_followed_object_are_not_blanked(device: &dyn TestDevice) {
