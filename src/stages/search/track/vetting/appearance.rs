@@ -263,10 +263,11 @@ impl Appearance {
     }
 
     /// Whether the patch that fits it runs out of the stamp, as on a ridge that is too curved for [`Self::is_on_ridge`].
-    pub fn is_drawn_out(&self) -> bool {
+    /// What `may_be_comet` must also be longer than a tail makes it.
+    pub fn is_drawn_out(&self, may_be_comet: bool) -> bool {
         let is_long = |(ellipse, _): (GaussianEllipse, _)| {
             let [length, width] = ellipse.variances().map(f32::sqrt);
-            length > LONGEST_PATCH.max(TRAILED_RATIO * width)
+            length > LONGEST_PATCH && (!may_be_comet || length > TRAILED_RATIO * width)
         };
         self.patch.is_some_and(is_long) && !self.is_one_patch_in_frames(None, MAX_MISFIT)
     }

@@ -121,6 +121,23 @@ impl TrackCandidate {
             .is_some_and(|usual| usual > 0.5 * length(self.track.velocity))
     }
 
+    /// Whether its points usually lie off a straight path at an even pace, beyond what the noise explains. Those of two
+    /// leaves or flaws that were linked do.
+    pub(super) fn is_crooked(&self) -> bool {
+        /// In its own widths. What lasts may have left a trace in the first templates, which displaces it.
+        const BRIEF_DEPARTURE: f64 = 0.3;
+        const LASTING_DEPARTURE: f64 = 0.75;
+        if self.links.len() < 3 {
+            return false;
+        }
+        let line = MotionFit::fit(&self.links).motion;
+        let departure = |link: &LinkedDetection| {
+            residual_squared(link, &line).sqrt() / link.width() - 2.0 / f64::from(link.point.detection.snr)
+        };
+        let limit = if self.is_lasting { LASTING_DEPARTURE } else { BRIEF_DEPARTURE };
+        statistics::median(self.links.iter().map(departure)) > Some(limit)
+    }
+
     /// Whether noise has lifted most of its detections over the threshold. Such noise is as wide as a star, whatever
     /// lies under it.
     pub(super) fn is_at_threshold(&self) -> bool {

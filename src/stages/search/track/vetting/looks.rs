@@ -63,7 +63,7 @@ pub fn judge_on_sensor(
         ImageWidth::Wide => !candidate.is_lasting,
     };
     let is_irregular = |appearance: &Appearance| {
-        appearance.is_drawn_out()
+        appearance.is_drawn_out(candidate.is_lasting)
             || !appearance.is_one_patch(None, MAX_MISFIT)
             || appearance.width == ImageWidth::Wide && appearance.is_leading_edge()
     };
@@ -100,8 +100,12 @@ pub fn judge_moving(
     let is_coma = has_left && !is_fast && appearance.is_round_patch();
     reject_if(!crosses_sky && !is_coma && appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
     if !is_fast {
-        reject_if(stars.trail.is_none() && appearance.is_drawn_out(), RejectionReason::Edge)?;
-        reject_if(is_wide && candidate.is_erratic(), RejectionReason::Edge)?;
+        reject_if(
+            stars.trail.is_none() && appearance.is_drawn_out(candidate.is_lasting),
+            RejectionReason::Edge,
+        )?;
+        let is_unsteady = is_wide && candidate.is_erratic() || !is_far && candidate.is_crooked();
+        reject_if(is_unsteady, RejectionReason::Edge)?;
     }
     if appearance.is_one_patch(is_fast.then_some(heading), MAX_MISFIT) {
         return Ok(match appearance.width {

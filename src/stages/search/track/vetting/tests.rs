@@ -55,6 +55,8 @@ struct Drawing {
     life: u64,
     /// Each detection is this many pixels to one side of the path, and the next to the other.
     jitter: f32,
+    /// Half-way through their life they are displaced sideways by this many pixels.
+    hop: f32,
     reach: [f32; 2],
     size: f32,
     snr: f32,
@@ -74,6 +76,7 @@ impl Drawing {
             drift: 0.0,
             life: 40,
             jitter: 0.0,
+            hop: 0.0,
             reach,
             size: 0.0,
             snr: 25.0,
@@ -95,6 +98,7 @@ impl Drawing {
         let detection = |(n, &[x, y]): (usize, &[f32; 2])| {
             let (x, reach, size) = (x + (self.speed)(n) * index as f32, self.reach, self.size);
             let y = y + self.jitter * [-1.0, 1.0][index as usize % 2];
+            let y = y + self.hop * f32::from(2 * index >= self.life);
             Detection { x, y, flux: 1.0, snr: self.snr, reach, size }
         };
         let detections =
@@ -198,9 +202,11 @@ fn a_diffuse_patch_on_the_edge_of_a_cloud_is_part_of_it_however_far_it_goes() {
 }
 
 #[test]
-fn a_comet_that_its_tail_draws_out_is_kept_beside_a_star() {
+fn what_is_drawn_out_beside_a_star_is_a_comet_only_if_it_lasts() {
     let oval = Drawing { size: 4.0, ..Drawing::new(|x, y| 5.0 * spot(x, 0.56 * y, 4.7), |_| 0.6) };
-    oval.on(|x, y| 8.0 * mover(x - 9.0, y - 9.0)).assert_verdict(None);
+    let beside_star = oval.on(|x, y| 8.0 * mover(x - 9.0, y - 9.0));
+    beside_star.assert_verdict(None);
+    Drawing { life: 18, ..beside_star }.assert_verdict(Some(Edge));
 }
 
 #[test]
@@ -276,6 +282,14 @@ fn what_is_wide_and_stumbles_along_is_part_of_something() {
     let wide = Drawing { size: 3.2, ..Drawing::new(comet, |_| 0.6) };
     wide.assert_verdict(None);
     Drawing { jitter: 1.0, ..wide }.assert_verdict(Some(Edge));
+}
+
+#[test]
+fn a_short_slow_path_is_straight_unless_it_hops_between_two_things() {
+    let brief = Drawing { life: 14, ..Drawing::new(mover, |_| 0.7) };
+    Drawing { hop: 1.0, ..brief.clone() }.assert_verdict(None);
+    Drawing { hop: 3.5, ..brief }.assert_verdict(Some(Edge));
+    Drawing { hop: 3.5, ..Drawing::new(mover, |_| 0.3) }.assert_verdict(None);
 }
 
 #[test]
