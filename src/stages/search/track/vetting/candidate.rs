@@ -150,6 +150,11 @@ impl TrackCandidate {
         self.travel >= CREEP * star_sigma
     }
 
+    /// Whether it lasts and gets on among the stars, as a comet does and a piece of a ghost's rim does not.
+    pub(super) fn may_be_comet(&self, star_sigma: f64) -> bool {
+        self.is_lasting && self.is_far(star_sigma)
+    }
+
     /// Whether it moves far less on the sensor than among the stars.
     pub(super) fn is_followed(&self) -> bool {
         // The points of a straight path lie a quarter of its length from its middle.

@@ -54,6 +54,7 @@ pub fn judge_streak(
 pub fn judge_on_sensor(
     candidate: &TrackCandidate,
     appearance: Option<&Appearance>,
+    star_sigma: f64,
 ) -> Result<(), RejectionReason> {
     let is_defect = match appearance.map_or(ImageWidth::Undecided, |appearance| appearance.width) {
         ImageWidth::Sharp => true,
@@ -63,7 +64,7 @@ pub fn judge_on_sensor(
         ImageWidth::Wide => !candidate.is_lasting,
     };
     let is_irregular = |appearance: &Appearance| {
-        appearance.is_drawn_out(candidate.is_lasting)
+        appearance.is_drawn_out(candidate.may_be_comet(star_sigma))
             || !appearance.is_one_patch(None, MAX_MISFIT)
             || appearance.width == ImageWidth::Wide && appearance.is_leading_edge()
     };
@@ -101,7 +102,7 @@ pub fn judge_moving(
     reject_if(!crosses_sky && !is_coma && appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
     if !is_fast {
         reject_if(
-            stars.trail.is_none() && appearance.is_drawn_out(candidate.is_lasting),
+            stars.trail.is_none() && appearance.is_drawn_out(candidate.may_be_comet(stars.sigma)),
             RejectionReason::Edge,
         )?;
         let is_unsteady = is_wide && candidate.is_erratic() || !is_far && candidate.is_crooked();

@@ -147,7 +147,7 @@ impl Vetter {
             return Ok(Look::PointLike);
         }
         if candidate.is_on_sensor(stars.sigma) {
-            return judge_on_sensor(candidate, appearance).map(|()| Look::PointLike);
+            return judge_on_sensor(candidate, appearance, stars.sigma).map(|()| Look::PointLike);
         }
         let look = appearance
             .map_or(Ok(Look::PointLike), |appearance| judge_moving(candidate, appearance, &stars))?;

@@ -202,10 +202,11 @@ fn a_diffuse_patch_on_the_edge_of_a_cloud_is_part_of_it_however_far_it_goes() {
 }
 
 #[test]
-fn what_is_drawn_out_beside_a_star_is_a_comet_only_if_it_lasts() {
+fn what_is_drawn_out_beside_a_star_is_a_comet_only_if_it_lasts_and_goes_far() {
     let oval = Drawing { size: 4.0, ..Drawing::new(|x, y| 5.0 * spot(x, 0.56 * y, 4.7), |_| 0.6) };
     let beside_star = oval.on(|x, y| 8.0 * mover(x - 9.0, y - 9.0));
     beside_star.assert_verdict(None);
+    Drawing { speed: |_| 0.3, ..beside_star.clone() }.assert_verdict(Some(Edge));
     Drawing { life: 18, ..beside_star }.assert_verdict(Some(Edge));
 }
 
